@@ -1,0 +1,1 @@
+"""Graph algebra on torch tensors. Nothing here knows RecBole or the rest of the package."""

@@ -1,0 +1,106 @@
+"""Seeded draws from a graph, many at once and on its device."""
+
+import torch
+from torch import Tensor
+
+from .sparse import Csr, offsets
+
+FIRST_ITEM = 1  # column 0 is padding
+
+
+def below(limits: Tensor, generator: torch.Generator) -> Tensor:
+    """A uniform integer in [0, limit) for each limit."""
+    fractions = torch.rand(
+        limits.shape, generator=generator, device=limits.device, dtype=torch.float64
+    )
+    return fractions.mul_(limits).long()
+
+
+def pick(pool: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Uniform draws from a pool, with replacement."""
+    return pool[torch.randint(len(pool), (count,), generator=generator, device=pool.device)]
+
+
+def neighbours(graph: Csr, rows: Tensor, generator: torch.Generator) -> Tensor:
+    """One column of each row, which must not be empty."""
+    return graph.indices[below(graph.lengths[rows], generator).add_(graph.indptr[rows])]
+
+
+def walk(out: Csr, back: Csr, starts: Tensor, n_hops: int, generator: torch.Generator) -> Tensor:
+    """Where random walks of 1 to `n_hops` hops end. A hop goes out and comes back."""
+    ends = neighbours(back, neighbours(out, starts, generator), generator)
+    if n_hops > 1:
+        lengths = below(torch.full_like(starts, n_hops), generator)
+        for hop in range(1, n_hops):
+            further = neighbours(back, neighbours(out, ends, generator), generator)
+            ends = torch.where(lengths >= hop, further, ends)
+    return ends
+
+
+class UnseenItems:
+    """Numbers the items that each user lacks, so that drawing one needs no rejection loop."""
+
+    def __init__(self, graph: Csr) -> None:
+        rows = graph.rows
+        self.graph = graph
+        self.counts = graph.n_columns - FIRST_ITEM - graph.lengths
+        earlier = torch.arange(graph.nnz, device=graph.device) - graph.indptr[rows]
+        self.gaps_before = rows * graph.n_columns + graph.indices - FIRST_ITEM - earlier
+
+    def nth(self, users: Tensor, n: Tensor) -> Tensor:
+        passed = torch.searchsorted(self.gaps_before, users * self.graph.n_columns + n, right=True)
+        return passed.sub_(self.graph.indptr[users]).add_(n).add_(FIRST_ITEM)
+
+    def draw(self, users: Tensor, generator: torch.Generator) -> Tensor:
+        return self.nth(users, below(self.counts[users], generator))
+
+    def draw_distinct(self, users: Tensor, count: int, generator: torch.Generator) -> Tensor:
+        """(users, count) different unseen items; padding where a user has too few."""
+        available = self.counts[users]
+        chosen = users.new_full((len(users), count), -1)
+        for column in range(count):  # Floyd's algorithm, for all users at once
+            top = available - count + column
+            drawn = below(top.clamp(min=0) + 1, generator)
+            taken = (chosen[:, :column] == drawn[:, None]).any(1)
+            chosen[:, column] = torch.where(taken | (top < 0), top, drawn)
+        return torch.where(chosen < 0, 0, self.nth(users[:, None], chosen.clamp(min=0)))
+
+
+class TripleSampler:
+    """Draws (user, their item, an item they lack). A user who has every item is never drawn."""
+
+    def __init__(self, graph: Csr, generator: torch.Generator) -> None:
+        self.graph, self.generator = graph, generator
+        self.unseen = UnseenItems(graph)
+        self.users = ((graph.lengths > 0) & (self.unseen.counts > 0)).nonzero().squeeze(1)
+
+    def by_user(self, count: int) -> Tensor:
+        """(3, count) triples in which every user is equally likely."""
+        users = pick(self.users, count, self.generator)
+        liked = neighbours(self.graph, users, self.generator)
+        return torch.stack([users, liked, self.unseen.draw(users, self.generator)])
+
+    def by_edge(self) -> Tensor:
+        """One triple for each edge, shuffled."""
+        edges = self.graph[self.users]
+        users = self.users[edges.rows]
+        triples = torch.stack([users, edges.indices, self.unseen.draw(users, self.generator)])
+        return triples[:, torch.randperm(len(users), generator=self.generator, device=users.device)]
+
+
+def rank_in_group(groups: Tensor) -> tuple[Tensor, Tensor]:
+    """For each element, how many of its group come before it, and how large that group is."""
+    sizes = groups.bincount()
+    ordered, order = groups.int().sort(stable=True)
+    ranks = torch.empty_like(groups)
+    ranks[order] = torch.arange(len(groups), device=groups.device) - offsets(sizes)[ordered]
+    return ranks, sizes[groups]
+
+
+def hold_out(users: Tensor, share: float, generator: torch.Generator) -> Tensor:
+    """A mask over rows that holds out a random share of them and empties no user."""
+    order = torch.randperm(len(users), generator=generator, device=users.device)
+    ranks, sizes = rank_in_group(users[order])
+    held = torch.zeros_like(users, dtype=torch.bool)
+    held[order[ranks < sizes - 1][: max(1, round(share * len(users)))]] = True
+    return held

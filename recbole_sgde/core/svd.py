@@ -1,0 +1,110 @@
+"""The top-K singular value decomposition of a sparse matrix."""
+
+from typing import NamedTuple
+
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from .dense import require_memory
+from .eigen import block_width, top_eigenpairs
+from .sparse import Csr
+from .team import SOLO, Team
+
+TOLERANCE = 1e-4
+_NULL = 1e-6  # singular values below this share of the largest are rounding error
+
+
+class Factors(NamedTuple):
+    """`matrix` is close to `u @ diag(s) @ v.T`."""
+
+    u: Tensor
+    s: Tensor
+    v: Tensor
+
+
+def truncated_svd(
+    matrix: scipy.sparse.spmatrix,
+    k: int,
+    *,
+    device: torch.device | str | None = None,
+    seed: int = 0,
+    tolerance: float = TOLERANCE,
+) -> Factors:
+    """The k largest singular triplets of a SciPy sparse matrix, as float32 tensors.
+
+    `u` is (rows, k) and `v` is (columns, k), both with orthonormal columns; `s` descends, and is
+    zero past the rank. k is capped at the smaller dimension. Each triplet's residual is at most
+    `tolerance` times its singular value. `device` defaults to the GPU when there is one.
+
+    >>> u, s, v = truncated_svd(scipy.sparse.diags([1.0, 3.0, 2.0]), k=2)
+    >>> s.tolist()
+    [3.0, 2.0]
+    """
+    if k < 1:
+        raise ValueError(f"k must be at least 1, not {k}")
+    if not 0 < tolerance < 1:
+        raise ValueError(f"tolerance must lie between 0 and 1, not {tolerance}")
+    sparse = Csr.from_scipy(matrix, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if not sparse.values.isfinite().all():
+        raise ValueError("the matrix holds NaN or infinite values")
+    u, s, v = factorise(sparse, min(k, *sparse.shape), seed, tolerance)
+    rank = int(s.count_nonzero())
+    return Factors(_completed(u, rank), s, _completed(v, rank))
+
+
+def factorise(
+    matrix: Csr, k: int, seed: int, tolerance: float = TOLERANCE, team: Team = SOLO
+) -> Factors:
+    """Exactly k triplets, all zero past the rank. In a team, each process passes its own rows."""
+    (n_rows, n_columns), device = matrix.shape, matrix.device
+    used_rows = matrix.lengths > 0
+    used_columns = team.sum(matrix.indices.bincount(minlength=n_columns)) > 0
+    require_memory(
+        svd_bytes(n_rows, n_columns, k), device, f"an SVD with {k} components", "ask for fewer"
+    )
+    factors = Factors(*(torch.zeros(*n, k, device=device) for n in ((n_rows,), (), (n_columns,))))
+    if not used_columns.any():
+        return factors
+
+    # Entries near 1 keep their squares inside float32's range.
+    scale = max(team.gather(float(matrix.values.abs().max()) if matrix.nnz else 0.0))
+    tall = matrix[used_rows.nonzero().squeeze(1)].only_columns(used_columns)
+    tall = tall.with_values(tall.values / scale)
+    wide = tall.T
+    flipped = team.size == 1 and tall.shape[0] < tall.shape[1]
+    if flipped:
+        tall, wide = wide, tall
+
+    squares, short_side = top_eigenpairs(
+        lambda block: team.sum(wide @ (tall @ block)),
+        tall.n_columns,
+        min(k, tall.n_columns),
+        torch.Generator(device).manual_seed(seed),
+        tolerance,
+        team,
+    )
+    rank = int((squares > _NULL**2 * squares[0]).sum())
+    s, short_side = squares[:rank].sqrt(), short_side[:, :rank]
+    # A fixed sign makes the result independent of the random start.
+    signs = torch.where(short_side.amax(0) >= -short_side.amin(0), 1.0, -1.0)
+    short_side = team.agree(short_side * signs)
+    long_side = (tall @ short_side).div_(s)
+    u, v = (short_side, long_side) if flipped else (long_side, short_side)
+    factors.u[used_rows, :rank], factors.v[used_columns, :rank] = u.float(), v.float()
+    factors.s[:rank] = s * scale
+    return factors
+
+
+def svd_bytes(n_rows: int, n_columns: int, k: int) -> int:
+    """About the most memory that `factorise` takes."""
+    short, width = min(n_rows, n_columns), block_width(k)
+    solver = 5 * 8 * short**2 if short <= 3 * width else 4 * 4 * short * width + 8 * 8 * width**2
+    return max(solver, 2 * 4 * (n_rows + n_columns) * k)
+
+
+def _completed(vectors: Tensor, rank: int) -> Tensor:
+    """Householder QR turns the zero columns past the rank into an orthonormal complement."""
+    if rank < vectors.shape[1]:
+        vectors[:, rank:] = torch.linalg.qr(vectors).Q[:, rank:]
+    return vectors

@@ -1,0 +1,76 @@
+"""One model on one dataset: the pipeline behind every command."""
+
+import importlib.metadata
+import json
+import platform
+import time
+from logging import getLogger
+from typing import Any
+
+from recbole.config import Config
+from recbole.data import create_dataset
+from recbole.utils import get_trainer, init_seed
+
+from ..plugin.trainer import FastTrainer
+
+_NOT_SETTINGS = {"team", "restoring", "refitted", "data_root", "MODEL_TYPE", "MODEL_INPUT_TYPE", "eval_type"}
+
+
+def new_trainer(config: Config, train: Any) -> FastTrainer:
+    """A fresh model on the training part, inside its trainer."""
+    start = time.perf_counter()
+    model = config.model_class(config, train).to(config["device"])
+    built = time.perf_counter() - start
+    trainer = get_trainer(config["MODEL_TYPE"], config["model"])(config, model)
+    trainer.seconds["model"] = built
+    return trainer
+
+
+def run_experiment(
+    config: Config, saved: bool = False, verbose: bool = False
+) -> tuple[dict[str, Any], FastTrainer]:
+    """RecBole's result dictionary, with the settings, versions and stage times, and the trainer."""
+    start = time.perf_counter()
+    dataset = create_dataset(config)
+    train, valid, test = dataset.build()
+    loading = time.perf_counter() - start
+    if verbose:
+        getLogger().info(
+            f"{config['dataset']}: {dataset.user_num - 1} users, {dataset.item_num - 1} items; "
+            f"{len(train)} training, {len(valid)} validation and {len(test)} test rows"
+        )
+    del dataset
+
+    init_seed(config["seed"], config["reproducibility"])
+    trainer = new_trainer(config, train)
+    progress = verbose and config["show_progress"]
+    trainer.fit(train, valid, verbose=verbose, saved=saved, show_progress=progress)
+    test_result = trainer.evaluate(test, load_best_model=False, show_progress=progress)
+    result = {
+        "model": config["model"],
+        "dataset": config["dataset"],
+        "best_valid_score": trainer.best_valid_score if trainer.curve else None,
+        "valid_score_bigger": config["valid_metric_bigger"],
+        "best_valid_result": trainer.best_valid_result,
+        "test_result": test_result,
+        "epochs": trainer.best_epochs,
+        "curve": trainer.curve,
+        "checkpoint": trainer.saved_model_file if saved else None,
+        "seconds": {"load": loading, **trainer.seconds, "total": time.perf_counter() - start},
+        "settings": settings_of(config),
+        "versions": versions(),
+    }
+    return result, trainer
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    """Every setting, as JSON would hold it."""
+    kept = {key: value for key, value in config.final_config_dict.items() if key not in _NOT_SETTINGS}
+    return json.loads(json.dumps(kept, default=str))
+
+
+def versions() -> dict[str, str]:
+    from .. import __version__
+
+    libraries = {name: importlib.metadata.version(name) for name in ("recbole", "torch", "numpy", "scipy", "pandas")}
+    return {"recbole-sgde": __version__, "python": platform.python_version(), **libraries}

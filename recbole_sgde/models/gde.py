@@ -1,0 +1,158 @@
+"""GDE: Peng, Sugiyama and Mine, section 3.1."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from ..core.dense import dot_rows, require_memory
+from ..core.filters import spectral_weights
+from ..core.graph import degree_scale, normalised, roughest
+from ..core.svd import factorise, svd_bytes
+from .base import Batch, FactorRecommender
+from .settings import Settings
+
+_SVD_TOLERANCE = 1e-3  # thousands of near-equal values: only their span matters
+_FOLDS_IN_FROM = 1e-3  # an eigenvector with a smaller value is not a sum over a user's items
+
+
+class GDESettings(Settings):
+    smooth_ratio: Annotated[float, Field(gt=0, le=1)]
+    rough_ratio: Annotated[float, Field(ge=0, lt=1)]
+    beta: float
+    embedding_size: PositiveInt
+    dropout_prob: Annotated[float, Field(ge=0, lt=1)]
+    loss_type: Literal["adaptive", "bpr"]
+    reg_weight: NonNegativeFloat
+    learning_rate: PositiveFloat | Literal["auto"]
+
+
+class FilteredEmbedding(nn.Module):
+    """`L E` with `L = P diag(w) P^T` (equation 10), without building L or E.
+
+    Only `Z = P^T E` reaches the output, and SGD on E is SGD on Z, so Z is the parameter.
+    """
+
+    basis: Tensor
+    eigenvalues: Tensor
+
+    def __init__(
+        self, eigenvalues: Tensor, basis: Tensor, settings: GDESettings, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.settings, self.generator = settings, generator
+        self.register_buffer("eigenvalues", eigenvalues)
+        self.register_buffer("basis", basis)
+        shape = (len(eigenvalues), settings.embedding_size)
+        xavier = math.sqrt(2 / (len(basis) + settings.embedding_size))
+        start = xavier * torch.randn(shape, generator=generator, device=basis.device)
+        self.coefficients = nn.Parameter(start)
+
+    @property
+    def weights(self) -> Tensor:
+        return (self.settings.beta * self.eigenvalues).exp()[:, None]
+
+    def forward(self, nodes: Tensor | None = None) -> Tensor:
+        columns = (self.weights * self.coefficients).T
+        if nodes is None:
+            return dot_rows(self.basis, columns)
+        if 3 * len(nodes) > len(self.basis):  # cheaper than copying that many rows
+            return dot_rows(self.basis, columns).index_select(0, nodes)
+        return dot_rows(self.basis.index_select(0, nodes), columns)
+
+    def with_dropout(self, nodes: Tensor) -> Tensor:
+        """Rows with the mean and variance that they have when entries of L are dropped."""
+        rate = self.settings.dropout_prob
+        if not rate:
+            return self(nodes)
+        # The spread follows each column's growth since the probe, and so has a gradient.
+        spread = self.probe[nodes] * self.coefficients.norm(dim=0)
+        noise = torch.randn(spread.shape, generator=self.generator, device=spread.device)
+        return (1 - rate) * self(nodes) + math.sqrt(rate * (1 - rate)) * spread * noise
+
+    @torch.no_grad()
+    def probe_spread(self) -> None:
+        """With random signs on E, the square of `L E` has mean `sum_j L_uj^2 E_j^2`."""
+        signed = dot_rows(self.basis, self.coefficients.T)
+        signed *= torch.rand(signed.shape, generator=self.generator, device=signed.device).round() * 2 - 1
+        filtered = dot_rows(self.basis, (signed.T @ self.basis) * self.weights.T)
+        self.probe = filtered / self.coefficients.norm(dim=0)
+
+
+class GDE(FactorRecommender):
+    """Free embeddings, filtered down to the smoothest and roughest eigenvectors of each side."""
+
+    settings_class = GDESettings
+
+    def __init__(self, config: Any, dataset: Any) -> None:
+        super().__init__(config, dataset)
+        settings = self.settings
+        spectral_weights(torch.ones(1), "exp", settings.beta)  # refuses a beta that overflows
+        matrix = normalised(self.graph)
+        sides = (matrix, matrix.T)
+        sizes = [int(side.lengths.count_nonzero()) for side in sides]
+        n_smooth = [min(max(1, int(settings.smooth_ratio * size)), *sizes) for size in sizes]
+        n_rough = [
+            min(int(settings.rough_ratio * size), size - smooth)
+            for size, smooth in zip(sizes, n_smooth, strict=True)
+        ]
+        k = max(*n_smooth, *n_rough)
+        require_memory(
+            svd_bytes(*matrix.shape, k),
+            self.device,
+            f"GDE with {k} features",
+            "lower " + ("smooth_ratio" if k in n_smooth else "rough_ratio"),
+        )
+
+        if not self.restoring:
+            u, sigma, v = factorise(matrix, max(n_smooth), self.seed, _SVD_TOLERANCE)
+        embeddings = []
+        for side, smooth, rough in zip(sides, n_smooth, n_rough, strict=True):
+            values = torch.zeros(smooth + rough, device=self.device)
+            basis = torch.zeros(side.shape[0], smooth + rough, device=self.device)
+            if not self.restoring:
+                values[:smooth] = sigma[:smooth].square()
+                basis[:, :smooth] = (u if side is matrix else v)[:, :smooth]
+                values[smooth:], basis[:, smooth:] = roughest(side, rough, self.seed)
+            embeddings.append(FilteredEmbedding(values, basis, settings, self.generator))
+        self.user_embedding, self.item_embedding = embeddings
+        self.rows_until_probe = 0
+        if settings.learning_rate == "auto":
+            config["learning_rate"] = self._stable_rate(config)
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        return self.user_embedding(), self.item_embedding()
+
+    def item_messages(self) -> Tensor:
+        """`P = N N^T P / eigenvalue`, so a user's row of P is a sum over their items."""
+        side = self.user_embedding
+        inverse = torch.where(side.eigenvalues > _FOLDS_IN_FROM, 1 / side.eigenvalues, 0.0)
+        users = side.basis @ (inverse[:, None] * side.weights * side.coefficients)
+        item_scale = degree_scale(self.graph.column_sums())
+        return item_scale[:, None] * (normalised(self.graph).T @ users)
+
+    def calculate_loss(self, interaction: Batch) -> Tensor:
+        users, liked, other = self.triples(interaction)
+        if self.settings.dropout_prob and self.rows_until_probe <= 0:  # once an epoch
+            self.user_embedding.probe_spread()
+            self.item_embedding.probe_spread()
+            self.rows_until_probe = self.graph.nnz
+        self.rows_until_probe -= len(users)
+
+        user = self.user_embedding.with_dropout(users)
+        items = self.item_embedding.with_dropout(torch.cat([liked, other]))
+        positive, negative = (items.view(2, *user.shape) * user).sum(2)
+        if self.settings.loss_type == "adaptive":
+            negative = negative * (1 - (1 - negative.detach().sigmoid().clamp(max=0.99)).log10())
+        l2 = user.square().sum() + items.square().sum()
+        return (softplus(negative - positive).sum() + self.settings.reg_weight * l2) / len(users)
+
+    def _stable_rate(self, config: Any) -> float:
+        """A step moves a row by the rate times the squared weight, over the rows that share it."""
+        if config["learner"].lower() != "sgd":
+            return 0.001
+        sharing = min(config["train_batch_size"], self.n_users, self.n_items)
+        return sharing / max(1.0, math.exp(2 * self.settings.beta))

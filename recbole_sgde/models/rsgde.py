@@ -1,0 +1,30 @@
+"""RSGDE: Peng, Sugiyama and Mine, section 4.3."""
+
+import math
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat
+
+from .sgde import SGDE, SGDESettings
+
+_AUTO_NOISE = 0.7  # of a typical feature; the paper's settings come to about this
+
+
+class RSGDESettings(SGDESettings):
+    noise_std: NonNegativeFloat | Literal["auto"]
+
+
+class RSGDE(SGDE):
+    """SGDE trained with Gaussian noise on the weighted features (equation 27).
+
+    The noise is the same for every component, so it drowns the weak ones first.
+    """
+
+    settings_class = RSGDESettings
+
+    def __init__(self, config: Any, dataset: Any) -> None:
+        super().__init__(config, dataset)
+        if self.settings.noise_std == "auto":
+            self.noise_std = _AUTO_NOISE * math.sqrt(self.feature_power / len(self.weights))
+        else:
+            self.noise_std = self.settings.noise_std

@@ -1,0 +1,168 @@
+"""SGDE: Peng, Sugiyama and Mine, section 4.1."""
+
+import math
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from ..core.descent import descend, second_moment
+from ..core.filters import spectral_weights
+from ..core.graph import degree_scale, fold_in, item_spectrum, reciprocal
+from ..core.sparse import Csr
+from .base import Batch, FactorRecommender
+from .settings import Settings
+
+
+class SGDESettings(Settings):
+    n_components: PositiveInt
+    alpha: NonNegativeFloat
+    weighting: Literal["exp", "power", "polynomial", "log", "inverse"]
+    beta: float
+    learn_projection: bool
+    embedding_size: PositiveInt
+    reg_weight: NonNegativeFloat
+    learning_rate: PositiveFloat | Literal["auto"]
+
+
+class SGDE(FactorRecommender):
+    """Users are `P w(sigma) W` and items `Q w(sigma) W` (equation 20), and only W is learned.
+
+    P, sigma and Q are the top singular triplets of `(D_u + alpha)^-1/2 R (D_i + alpha)^-1/2`.
+    """
+
+    settings_class = SGDESettings
+    shards_users = True
+    noise_std = 0.0
+
+    def __init__(self, config: Any, dataset: Any) -> None:
+        super().__init__(config, dataset)
+        self.alpha = self.settings.alpha
+        self.item_scale = degree_scale(self.team.sum(self.graph.column_sums()), self.alpha)
+        k = min(self.settings.n_components, self.n_users, self.n_items)
+        if self.restoring:
+            sigma, item_factors = self.item_scale.new_zeros(k), self.item_scale.new_zeros(self.n_items, k)
+        else:
+            sigma, item_factors = self._spectrum(k, getattr(dataset, "spectra", None))
+        self.register_buffer("singular_values", sigma)
+        self.register_buffer("item_factors", item_factors)
+        self.register_buffer("user_factors", self._user_factors(self.graph))
+        self.feature_power = self._feature_power()
+
+        if self.settings.learn_projection:
+            start = torch.empty(k, self.settings.embedding_size, device=self.device)
+            self.projection = nn.Parameter(
+                self.team.agree(nn.init.xavier_uniform_(start, generator=self.generator))
+            )
+        else:
+            self.register_buffer("projection", torch.eye(k, device=self.device))
+            self.skip_training(config)
+        if self.settings.learning_rate == "auto":
+            config["learning_rate"] = self._stable_rate(config)
+
+    @property
+    def weights(self) -> Tensor:
+        return spectral_weights(self.singular_values, self.settings.weighting, self.settings.beta)
+
+    @cached_property
+    def features(self) -> Tensor:
+        """Weighted spectral features: a row for each user, then one for each item."""
+        return torch.cat([self.user_factors, self.item_factors]).mul_(self.weights)
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        transform = self.weights[:, None] * self.projection
+        return self.user_factors @ transform, self.item_factors @ transform
+
+    def item_messages(self) -> Tensor:
+        return self._factor_messages() @ (self.weights[:, None] * self.projection)
+
+    def comparisons(self, users: Tensor, liked: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+        """(3, n, terms) rows of `features` for anchor, nearer and farther, and each term's weight."""
+        first_item = self.graph.shape[0]
+        nodes = torch.stack([users, liked + first_item, other + first_item])
+        return nodes[:, :, None], torch.ones(1, device=users.device)
+
+    def calculate_loss(self, interaction: Batch) -> Tensor:
+        """BPR (equation 22), with L2 on the embeddings of each user and their two items."""
+        if not self.needs_training:
+            return self.placeholder.sum() * 0
+        nodes, term_weights = self.comparisons(*self.triples(interaction))
+        features = self.features[nodes]
+        if self.noise_std:
+            noise = torch.randn(features.shape, generator=self.generator, device=features.device)
+            features = features + self.noise_std * noise
+        anchor, nearer, farther = embeddings = features @ self.projection
+        ranking = softplus((anchor * (farther - nearer)).sum(-1)) @ term_weights
+        return (ranking + self.settings.reg_weight * embeddings[:, :, 0].square().sum((0, 2))).mean()
+
+    def descend_epoch(self, batch_size: int, learning_rate: float) -> float:
+        """An epoch of SGD on `calculate_loss`, without autograd. Returns the mean loss."""
+        edges, users = zip(*self.team.gather((self.graph.nnz, len(self.sampler.users))), strict=True)
+        batch_size = min(batch_size, sum(edges))
+        n_steps = math.ceil(sum(edges) / batch_size)
+        shares = [math.ceil(batch_size * count / sum(users)) for count in users]
+        own = shares[self.team.rank]
+        triples = self.sampler.by_user(n_steps * own)
+        nodes, term_weights = self.comparisons(*triples)
+
+        # The L2 term is quadratic in W, so one K x K matrix holds its mean over the epoch.
+        moment = self.team.sum(second_moment(self.features, nodes[:, :, 0])) / n_steps / sum(shares)
+        moment.diagonal().add_(3 * self.noise_std**2)
+        return descend(
+            self.projection,
+            self.features,
+            nodes.view(3, n_steps, own * len(term_weights)),
+            term_weights.repeat(own) / sum(shares),
+            self.settings.reg_weight * moment,
+            self.noise_std,
+            learning_rate,
+            self.generator,
+            self.team,
+        )
+
+    def whole_state(self, dataset: Any) -> dict[str, Tensor]:
+        state = self.state_dict()
+        if self.team.size > 1:
+            pairs = (dataset.inter_feat[key].to(self.device) for key in (self.USER_ID, self.ITEM_ID))
+            state["user_factors"] = self._user_factors(
+                Csr.from_pairs(next(pairs), next(pairs), (self.n_users, self.n_items))
+            )
+        return state
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        if self.team.size > 1:
+            state[prefix + "user_factors"] = state[prefix + "user_factors"][self.team.share]
+        super()._load_from_state_dict(state, prefix, *args)
+
+    def _spectrum(
+        self, k: int, shared: dict[float, tuple[Tensor, Tensor]] | None
+    ) -> tuple[Tensor, Tensor]:
+        """Tuning trials share one SVD for each alpha, and take its leading part."""
+        known = {} if shared is None else shared
+        if self.alpha not in known or len(known[self.alpha][0]) < k:
+            known[self.alpha] = item_spectrum(self.graph, self.alpha, k, self.seed, team=self.team)
+        sigma, item_factors = known[self.alpha]
+        return sigma[:k].clone(), item_factors[:, :k].clone(memory_format=torch.contiguous_format)
+
+    def _factor_messages(self) -> Tensor:
+        return self.item_scale[:, None] * self.item_factors * reciprocal(self.singular_values)
+
+    def _user_factors(self, graph: Csr) -> Tensor:
+        """`P = R Q / sigma`: the same sum that places a new user, so the two agree."""
+        return fold_in(graph, self._factor_messages(), self.alpha)
+
+    def _feature_power(self) -> float:
+        """The mean squared length of a user's or item's features. It sets the automatic scales."""
+        n_users = sum(self.team.gather(int(self.graph.lengths.count_nonzero())))
+        n_items = int(self.item_scale.count_nonzero())
+        return float(self.weights.square().sum()) * (1 / n_users + 1 / n_items) / 2
+
+    def _stable_rate(self, config: Any) -> float:
+        """The loss curves in proportion to the features' power, and small batches are noisy."""
+        if config["learner"].lower() != "sgd" or not self.feature_power:
+            return 0.01
+        batch_size = min(config["train_batch_size"], sum(self.team.gather(self.graph.nnz)))
+        return min(1, batch_size / 1024) / self.feature_power

@@ -1,0 +1,43 @@
+"""Which part each row belongs to. Rows come in the order in which they are to be split."""
+
+import torch
+from torch import Tensor
+
+from ..core.sampling import rank_in_group
+
+TRAIN, VALID, TEST = range(3)
+VALIDATION_SHARE = 0.05
+
+
+def by_ratio(users: Tensor, ratios: list[float]) -> Tensor:
+    """RecBole's split of each user's rows, rounding included, for all users at once."""
+    ranks, sizes = rank_in_group(users)
+    totals = torch.arange(int(sizes.max()) + 1, dtype=torch.float64)
+    exact = [ratio / sum(ratios) * totals for ratio in ratios]
+    counts = [share.floor() for share in exact]
+    counts[0] = totals - sum(counts[1:])
+    for part in reversed(range(1, len(ratios))):
+        rounded_up = ((counts[0] > 1) & (exact[part] > 0) & (exact[part] < 1)).double()
+        counts[part] += rounded_up
+        counts[0] -= rounded_up
+    ends = torch.stack(counts).cumsum(0).long()
+    return sum((ranks >= end[sizes] for end in ends[:-1]), torch.zeros_like(users))
+
+
+def fifth_trains(users: Tensor) -> Tensor:
+    """`sgde-paper`: floor(0.2 n) of each user's n rows train, and at least one."""
+    ranks, sizes = rank_in_group(users)
+    return torch.where(ranks < (sizes // 5).clamp(min=1), TRAIN, TEST)
+
+
+def last_two_held(users: Tensor) -> Tensor:
+    """`gcne-paper`: the last row tests and the one before validates, if the first is left."""
+    ranks, sizes = rank_in_group(users)
+    return torch.where(ranks == 0, TRAIN, (TEST - (sizes - 1 - ranks)).clamp(min=TRAIN))
+
+
+def in_recbole_order(users: Tensor) -> Tensor:
+    """The order that groups rows by user, with users in order of first appearance."""
+    positions = torch.arange(len(users), dtype=torch.int32)
+    first = torch.full((int(users.max()) + 1,), len(users), dtype=torch.int32)
+    return first.scatter_reduce_(0, users, positions, "amin")[users].argsort(stable=True)
