@@ -2,11 +2,27 @@
 
 from .core.ranking import top_k
 from .core.svd import truncated_svd
-from .models import CSGDE, GCNE, GDE, RSGDE, SGDE
+from .experiments.compare import compare
+from .experiments.tune import tune
+from .models import CSGDE, GCNE, GDE, RSGDE, SGDE, AutoSGDE
 from .plugin import install
 from .plugin.registry import register
+from .recommender import Recommender
 
 __version__ = "0.1.0"
-__all__ = ["CSGDE", "GCNE", "GDE", "RSGDE", "SGDE", "register", "top_k", "truncated_svd"]
+__all__ = [
+    "CSGDE",
+    "GCNE",
+    "GDE",
+    "RSGDE",
+    "SGDE",
+    "AutoSGDE",
+    "Recommender",
+    "compare",
+    "register",
+    "top_k",
+    "truncated_svd",
+    "tune",
+]
 
 install()

@@ -9,5 +9,6 @@ reg_weight: 0.01     # L2 on the batch's embeddings
 
 learner: sgd
 learning_rate: auto  # from beta and the batch size
+momentum: 0.9        # of SGD; the authors use none, and many more steps
 train_batch_size: 2048
 epochs: 200

@@ -4,6 +4,7 @@ import psutil
 import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
+from torch.nn.grad import conv2d_weight
 
 _CONVOLUTION_PAYS_FROM = 5e7  # multiplications; below this its set-up costs more than it saves
 _GPU_CHUNK_FACTOR = 64
@@ -12,13 +13,38 @@ _GPU_CHUNK_FACTOR = 64
 def dot_rows(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right.T`."""
     (n_left, depth), n_right = left.shape, right.shape[0]
-    large = n_left * n_right * depth > _CONVOLUTION_PAYS_FROM and min(n_left, n_right) >= 16
-    if not (large and left.is_cpu and left.dtype == torch.float32):
+    if not _suits_convolution(left, n_left, n_right, depth):
         return left @ right.T
-    # As a 1x1 convolution the product goes to oneDNN, which on AMD is twice as fast as MKL.
-    pixels = left.contiguous().view(1, n_left, 1, depth).permute(0, 3, 1, 2)
-    product = conv2d(pixels, right.contiguous().view(n_right, depth, 1, 1))
+    product = conv2d(_as_pixels(left), right.contiguous().view(n_right, depth, 1, 1))
     return product.permute(0, 2, 3, 1).reshape(n_left, n_right)
+
+
+def dot_columns(left: Tensor, right: Tensor) -> Tensor:
+    """`left.T @ right`."""
+    (depth, n_left), n_right = left.shape, right.shape[1]
+    if n_right > 8 * n_left or not _suits_convolution(left, n_left, n_right, depth):
+        return left.T @ right
+    shape = (n_left, n_right, 1, 1)
+    return conv2d_weight(_as_pixels(right), shape, _as_pixels(left)).reshape(n_left, n_right)
+
+
+def column_maxima(tall: Tensor) -> Tensor:
+    """`tall.amax(0)`. On the CPU that crawls along narrow rows, so fold them into wide ones."""
+    folded = len(tall) // 32 * 32
+    if not folded:
+        return tall.amax(0)
+    leaders = tall[:folded].reshape(32, -1).amax(0).view(-1, tall.shape[1])
+    return torch.cat([leaders, tall[folded:]]).amax(0)
+
+
+def _suits_convolution(operand: Tensor, n_left: int, n_right: int, depth: int) -> bool:
+    """As a 1x1 convolution a product goes to oneDNN, which on AMD is twice as fast as MKL."""
+    large = n_left * n_right * depth > _CONVOLUTION_PAYS_FROM and min(n_left, n_right) >= 16
+    return large and operand.is_cpu and operand.dtype == torch.float32
+
+
+def _as_pixels(rows: Tensor) -> Tensor:
+    return rows.contiguous().view(1, len(rows), 1, -1).permute(0, 3, 1, 2)
 
 
 def chunk_size(on_cpu: int, device: torch.device) -> int:

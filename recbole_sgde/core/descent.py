@@ -53,7 +53,9 @@ def descend(
     steps = zip(comparisons[0], pairs, deficits, strict=True)
     for step, (anchor_nodes, pair_nodes, deficit) in enumerate(steps):
         anchors = features.index_select(0, anchor_nodes)
-        gaps = embedding_bag(pair_nodes, features, pair_starts, mode="sum", per_sample_weights=signs)
+        gaps = embedding_bag(
+            pair_nodes, features, pair_starts, mode="sum", per_sample_weights=signs
+        )
         if noise_std:
             first, second = places[step]
             anchors.view(-1).add_(pool[first : first + size])

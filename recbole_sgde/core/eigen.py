@@ -12,7 +12,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .dense import chunk_size, dot_rows
+from .dense import chunk_size, dot_columns, dot_rows
 from .team import SOLO, Team
 
 Operator = Callable[[Tensor], Tensor]
@@ -155,19 +155,9 @@ def _filter(
         panel.copy_(current)
 
 
-def _symmetric_product(left: Tensor, right: Tensor) -> Tensor:
-    """`left.T @ right` in float64 where that is symmetric, for half the work."""
-    width = left.shape[1]
-    upper = left.new_zeros(width, width)
-    step = chunk_size(128, left.device)
-    for start in range(0, width, step):
-        upper[start : start + step, start:] = left[:, start : start + step].T @ right[:, start:]
-    return (upper.triu() + upper.triu(1).T).double()
-
-
 def _whitening(block: Tensor) -> tuple[Tensor, bool]:
     """The matrix that makes a block orthonormal, and whether rounding lets it do so at once."""
-    gram = _symmetric_product(block, block)
+    gram = dot_columns(block, block).double()
     scale = gram.diagonal().rsqrt()
     gram *= scale[:, None] * scale
     identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
@@ -188,7 +178,7 @@ def _ritz_pairs(
     """The best eigenvalues, vectors and residual norms in a block's span, away from `locked`."""
     for attempt in range(8):
         if locked.shape[1]:
-            overlap = locked.T @ block
+            overlap = dot_columns(locked, block)
             block.addmm_(locked, overlap, alpha=-1)
         whitening, accurate = _whitening(block)
         if accurate and locked.shape[1] and attempt == 0:
@@ -198,7 +188,7 @@ def _ritz_pairs(
             break
         block = dot_rows(block, whitening.T.to(block.dtype))
     image = _by_panels(operator, block)
-    projected = whitening.T @ _symmetric_product(block, image) @ whitening
+    projected = whitening.T @ dot_columns(block, image).double() @ whitening
     values, rotation = torch.linalg.eigh(projected)
     values = team.agree(values.flip(0).clamp(min=0).to(block.dtype))
     rotation = team.agree((whitening @ rotation.flip(1)).T.to(block.dtype))

@@ -54,7 +54,11 @@ def best_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     if group < 2 or n_rows < 16:
         return scores.topk(min(k, width), sorted=False)
     n_groups = width // group
-    maxima = scores[:, : group * n_groups].unflatten(1, (group, n_groups)).amax(1)
+    grouped = scores[:, : group * n_groups]
+    if scores.stride(0) == 1:  # a transposed view: reduce in the order of memory
+        maxima = grouped.T.reshape(group, -1).amax(0).view(n_groups, n_rows).T.contiguous()
+    else:
+        maxima = grouped.unflatten(1, (group, n_groups)).amax(1)
     leaders = maxima.topk(k, sorted=False).indices
     members = torch.arange(group, device=scores.device) * n_groups
     leftover = torch.arange(group * n_groups, width, device=scores.device).expand(n_rows, -1)
@@ -87,7 +91,9 @@ class ItemIndex:
         if users.shape[0] <= step:
             return self._search_chunk(users, k, exclude)
         found = [
-            self._search_chunk(users[at : at + step], k, exclude and exclude.row_range(at, at + step))
+            self._search_chunk(
+                users[at : at + step], k, exclude and exclude.row_range(at, at + step)
+            )
             for at in range(0, len(users), step)
         ]
         return torch.cat([scores for scores, _ in found]), torch.cat([items for _, items in found])

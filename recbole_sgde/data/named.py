@@ -47,13 +47,17 @@ def _read_lists(path: Path) -> pd.DataFrame:
     return pd.DataFrame([(int(line[0]), int(item)) for line in lines for item in line[1:]])
 
 
-def _authors(folder: str, shape: tuple[int, int] | None, n_rows: int | None, united: bool = False) -> Source:
+def _authors(
+    folder: str, shape: tuple[int, int] | None, n_rows: int | None, united: bool = False
+) -> Source:
     urls = (folder + "/train_sparse.csv", folder + "/test_sparse.csv")
     return Source(urls, _read_pairs, shape, n_rows, united=united)
 
 
 def _lightgcn(name: str, shape: tuple[int, int] | None, n_rows: int | None) -> Source:
-    return Source((f"{_LIGHTGCN}{name}/train.txt", f"{_LIGHTGCN}{name}/test.txt"), _read_lists, shape, n_rows)
+    return Source(
+        (f"{_LIGHTGCN}{name}/train.txt", f"{_LIGHTGCN}{name}/test.txt"), _read_lists, shape, n_rows
+    )
 
 
 SOURCES = {
@@ -90,7 +94,9 @@ def fetch_dataset(name: str, folder: Path) -> None:
         beside = [path.parent.name for path in folder.parent.glob("*/*.inter")]
         nearest = difflib.get_close_matches(name, [*beside, *SOURCES, "ml-100k"], n=1)
         hint = f"; did you mean {nearest[0]}?" if nearest else ""
-        raise FileNotFoundError(f"{folder / name}.inter is missing, and no download has that name{hint}")
+        raise FileNotFoundError(
+            f"{folder / name}.inter is missing, and no download has that name{hint}"
+        )
     source = SOURCES[name]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".download-") as scratch:
@@ -104,7 +110,11 @@ def fetch_dataset(name: str, folder: Path) -> None:
                 f"put fresh copies of {' and '.join(source.urls)} in {folder}"
             )
         split = len(tables) == 2 and not source.united
-        files = dict(zip(("test.inter", "train.inter"), tables[::-1], strict=True)) if split else {"inter": whole}
+        files = (
+            dict(zip(("test.inter", "train.inter"), tables[::-1], strict=True))
+            if split
+            else {"inter": whole}
+        )
         for suffix, table in files.items():
             table.to_csv(Path(scratch, f"{name}.{suffix}"), sep="\t", index=False)
         folder.mkdir(exist_ok=True)

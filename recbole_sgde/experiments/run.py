@@ -1,19 +1,69 @@
 """One model on one dataset: the pipeline behind every command."""
 
 import importlib.metadata
+import inspect
 import json
 import platform
 import time
+from collections.abc import Mapping
 from logging import getLogger
 from typing import Any
 
 from recbole.config import Config
 from recbole.data import create_dataset
 from recbole.utils import get_trainer, init_seed
+from recbole.utils.argument_list import dataset_arguments
 
-from ..plugin.trainer import FastTrainer
+from ..plugin import properties
+from ..plugin.config import RunConfig
+from ..plugin.trainer import FastTrainer, trainer_over
 
-_NOT_SETTINGS = {"team", "restoring", "refitted", "data_root", "MODEL_TYPE", "MODEL_INPUT_TYPE", "eval_type"}
+_NOT_SETTINGS = {
+    "team",
+    "restoring",
+    "refitted",
+    "data_root",
+    "MODEL_TYPE",
+    "MODEL_INPUT_TYPE",
+    "eval_type",
+}
+_NO_EFFECT = {"data_path", "checkpoint_dir", "show_progress", "state"}
+ROW_KEYS = {
+    *dataset_arguments,
+    *("dataset", "data_path", "encoding", "protocol", "seed", "eval_args", "repeatable"),
+    *("metrics", "topk", "valid_metric"),
+}
+"""The settings that say which rows a model sees and how it is scored."""
+
+
+def require_same_rows(settings: Mapping[str, Any], where: str) -> None:
+    if shared := sorted(ROW_KEYS & settings.keys()):
+        raise ValueError(f"{where} cannot set {shared[0]}: all runs share their rows and scoring")
+
+
+def fair_config(model: str | type, dataset: str, settings: Mapping[str, Any]) -> RunConfig:
+    """As for a single run, but RecBole's usual baselines start from sound settings."""
+    name = model if isinstance(model, str) else model.__name__
+    return RunConfig(
+        model, dataset, settings=properties.read("baselines").get(name, {}) | dict(settings)
+    )
+
+
+def identity(config: Config) -> dict[str, Any]:
+    """Everything besides the data on which a run's result depends, the model's own code included."""
+    settings = {key: value for key, value in settings_of(config).items() if key not in _NO_EFFECT}
+    own_code = [
+        (
+            function.__code__.co_code,
+            [c for c in function.__code__.co_consts if not inspect.iscode(c)],
+            function.__code__.co_names,
+        )
+        for cls in config.model_class.__mro__
+        if not cls.__module__.startswith(("recbole.", "recbole_sgde.", "torch.", "builtins"))
+        for function in vars(cls).values()
+        if inspect.isfunction(function)
+    ]
+    return settings | {"versions": versions(), "code": repr(own_code)}
 
 
 def new_trainer(config: Config, train: Any) -> FastTrainer:
@@ -21,7 +71,7 @@ def new_trainer(config: Config, train: Any) -> FastTrainer:
     start = time.perf_counter()
     model = config.model_class(config, train).to(config["device"])
     built = time.perf_counter() - start
-    trainer = get_trainer(config["MODEL_TYPE"], config["model"])(config, model)
+    trainer = trainer_over(get_trainer(config["MODEL_TYPE"], config["model"]))(config, model)
     trainer.seconds["model"] = built
     return trainer
 
@@ -65,12 +115,17 @@ def run_experiment(
 
 def settings_of(config: Config) -> dict[str, Any]:
     """Every setting, as JSON would hold it."""
-    kept = {key: value for key, value in config.final_config_dict.items() if key not in _NOT_SETTINGS}
+    kept = {
+        key: value for key, value in config.final_config_dict.items() if key not in _NOT_SETTINGS
+    }
     return json.loads(json.dumps(kept, default=str))
 
 
 def versions() -> dict[str, str]:
     from .. import __version__
 
-    libraries = {name: importlib.metadata.version(name) for name in ("recbole", "torch", "numpy", "scipy", "pandas")}
+    libraries = {
+        name: importlib.metadata.version(name)
+        for name in ("recbole", "torch", "numpy", "scipy", "pandas")
+    }
     return {"recbole-sgde": __version__, "python": platform.python_version(), **libraries}

@@ -10,14 +10,16 @@ from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import InputType
 from torch import Tensor
 
-from ..core.graph import degree_scale, fold_in
+from ..core.graph import degree_scale, fold_in, normalised
 from ..core.ranking import ItemIndex
 from ..core.sampling import FIRST_ITEM, TripleSampler
 from ..core.sparse import Csr
+from ..core.svd import TOLERANCE, Factors, factorise
 from ..core.team import SOLO, Team
 from .settings import Settings
 
 Batch = Mapping[str, Tensor]  # RecBole's Interaction
+_SHARED_SPECTRA = 12
 
 
 class GraphRecommender(GeneralRecommender):
@@ -55,6 +57,19 @@ class GraphRecommender(GeneralRecommender):
     def edge_weights(self, config: Any, dataset: Any) -> Tensor | None:
         """A weight for each training row, or None for a binary graph."""
         return None
+
+    def decompose(
+        self, dataset: Any, alpha: float, k: int, tolerance: float = TOLERANCE
+    ) -> Factors:
+        """The normalised graph's SVD. Tuning trials share one for each alpha, and cut it to size."""
+        shared = getattr(dataset, "spectra", None)
+        if shared is not None and alpha in shared and len(shared[alpha].s) >= k:
+            return Factors(*(part[..., :k].clone() for part in shared[alpha]))
+        matrix = normalised(self.graph, alpha, self.team)
+        factors = factorise(matrix, k, self.seed, tolerance, self.team)
+        if shared is not None and (alpha in shared or len(shared) < _SHARED_SPECTRA):
+            shared[alpha] = factors
+        return factors
 
     def rank(
         self, users: Tensor, k: int, exclude: Csr | None, allowed: Tensor | None = None

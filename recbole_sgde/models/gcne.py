@@ -56,7 +56,10 @@ class GCNE(FactorRecommender):
         matrix = normalised(self.graph)
         users, items = matrix.rows, matrix.indices + self.n_users
         self.adjacency = Csr.from_pairs(
-            torch.cat([users, items]), torch.cat([items, users]), (n_nodes, n_nodes), matrix.values.repeat(2)
+            torch.cat([users, items]),
+            torch.cat([items, users]),
+            (n_nodes, n_nodes),
+            matrix.values.repeat(2),
         )
         self.embedding = nn.Parameter(
             torch.cat([self._xavier(self.n_users, size), self._xavier(self.n_items, size)])
@@ -68,7 +71,9 @@ class GCNE(FactorRecommender):
     def edge_weights(self, config: Any, dataset: Any) -> Tensor | None:
         if not self.settings.use_ratings:
             return None
-        ratings = getattr(dataset, "ratings", dataset.inter_feat.interaction.get(config["RATING_FIELD"]))
+        ratings = getattr(
+            dataset, "ratings", dataset.inter_feat.interaction.get(config["RATING_FIELD"])
+        )
         if ratings is None:
             self.logger.warning(
                 "GCNE found no rating column, so every edge weighs 1 and the model is LightGCN"

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from ..core.dense import dot_rows, require_memory
 from ..core.filters import spectral_weights
 from ..core.graph import degree_scale, normalised, roughest
-from ..core.svd import factorise, svd_bytes
+from ..core.svd import svd_bytes
 from .base import Batch, FactorRecommender
 from .settings import Settings
 
@@ -27,7 +27,21 @@ class GDESettings(Settings):
     dropout_prob: Annotated[float, Field(ge=0, lt=1)]
     loss_type: Literal["adaptive", "bpr"]
     reg_weight: NonNegativeFloat
+    momentum: Annotated[float, Field(ge=0, lt=1)]
     learning_rate: PositiveFloat | Literal["auto"]
+
+
+class _Expansion(torch.autograd.Function):
+    """`basis @ coefficients`, by the fastest product in each direction."""
+
+    @staticmethod
+    def forward(context: Any, basis: Tensor, coefficients: Tensor) -> Tensor:
+        context.basis = basis
+        return dot_rows(basis, coefficients.T)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, context.basis.T @ gradients[0]
 
 
 class FilteredEmbedding(nn.Module):
@@ -56,12 +70,12 @@ class FilteredEmbedding(nn.Module):
         return (self.settings.beta * self.eigenvalues).exp()[:, None]
 
     def forward(self, nodes: Tensor | None = None) -> Tensor:
-        columns = (self.weights * self.coefficients).T
+        filtered = self.weights * self.coefficients
         if nodes is None:
-            return dot_rows(self.basis, columns)
+            return _Expansion.apply(self.basis, filtered)
         if 3 * len(nodes) > len(self.basis):  # cheaper than copying that many rows
-            return dot_rows(self.basis, columns).index_select(0, nodes)
-        return dot_rows(self.basis.index_select(0, nodes), columns)
+            return self().index_select(0, nodes)
+        return _Expansion.apply(self.basis.index_select(0, nodes), filtered)
 
     def with_dropout(self, nodes: Tensor) -> Tensor:
         """Rows with the mean and variance that they have when entries of L are dropped."""
@@ -77,7 +91,9 @@ class FilteredEmbedding(nn.Module):
     def probe_spread(self) -> None:
         """With random signs on E, the square of `L E` has mean `sum_j L_uj^2 E_j^2`."""
         signed = dot_rows(self.basis, self.coefficients.T)
-        signed *= torch.rand(signed.shape, generator=self.generator, device=signed.device).round() * 2 - 1
+        signed *= (
+            torch.rand(signed.shape, generator=self.generator, device=signed.device).round() * 2 - 1
+        )
         filtered = dot_rows(self.basis, (signed.T @ self.basis) * self.weights.T)
         self.probe = filtered / self.coefficients.norm(dim=0)
 
@@ -108,7 +124,7 @@ class GDE(FactorRecommender):
         )
 
         if not self.restoring:
-            u, sigma, v = factorise(matrix, max(n_smooth), self.seed, _SVD_TOLERANCE)
+            u, sigma, v = self.decompose(dataset, 0.0, max(n_smooth), _SVD_TOLERANCE)
         embeddings = []
         for side, smooth, rough in zip(sides, n_smooth, n_rough, strict=True):
             values = torch.zeros(smooth + rough, device=self.device)

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 
 from ..core.descent import descend, second_moment
 from ..core.filters import spectral_weights
-from ..core.graph import degree_scale, fold_in, item_spectrum, reciprocal
+from ..core.graph import degree_scale, fold_in, reciprocal
 from ..core.sparse import Csr
 from .base import Batch, FactorRecommender
 from .settings import Settings
@@ -44,9 +44,12 @@ class SGDE(FactorRecommender):
         self.item_scale = degree_scale(self.team.sum(self.graph.column_sums()), self.alpha)
         k = min(self.settings.n_components, self.n_users, self.n_items)
         if self.restoring:
-            sigma, item_factors = self.item_scale.new_zeros(k), self.item_scale.new_zeros(self.n_items, k)
+            sigma, item_factors = (
+                self.item_scale.new_zeros(k),
+                self.item_scale.new_zeros(self.n_items, k),
+            )
         else:
-            sigma, item_factors = self._spectrum(k, getattr(dataset, "spectra", None))
+            _, sigma, item_factors = self.decompose(dataset, self.alpha, k)
         self.register_buffer("singular_values", sigma)
         self.register_buffer("item_factors", item_factors)
         self.register_buffer("user_factors", self._user_factors(self.graph))
@@ -96,11 +99,15 @@ class SGDE(FactorRecommender):
             features = features + self.noise_std * noise
         anchor, nearer, farther = embeddings = features @ self.projection
         ranking = softplus((anchor * (farther - nearer)).sum(-1)) @ term_weights
-        return (ranking + self.settings.reg_weight * embeddings[:, :, 0].square().sum((0, 2))).mean()
+        return (
+            ranking + self.settings.reg_weight * embeddings[:, :, 0].square().sum((0, 2))
+        ).mean()
 
     def descend_epoch(self, batch_size: int, learning_rate: float) -> float:
         """An epoch of SGD on `calculate_loss`, without autograd. Returns the mean loss."""
-        edges, users = zip(*self.team.gather((self.graph.nnz, len(self.sampler.users))), strict=True)
+        edges, users = zip(
+            *self.team.gather((self.graph.nnz, len(self.sampler.users))), strict=True
+        )
         batch_size = min(batch_size, sum(edges))
         n_steps = math.ceil(sum(edges) / batch_size)
         shares = [math.ceil(batch_size * count / sum(users)) for count in users]
@@ -126,7 +133,9 @@ class SGDE(FactorRecommender):
     def whole_state(self, dataset: Any) -> dict[str, Tensor]:
         state = self.state_dict()
         if self.team.size > 1:
-            pairs = (dataset.inter_feat[key].to(self.device) for key in (self.USER_ID, self.ITEM_ID))
+            pairs = (
+                dataset.inter_feat[key].to(self.device) for key in (self.USER_ID, self.ITEM_ID)
+            )
             state["user_factors"] = self._user_factors(
                 Csr.from_pairs(next(pairs), next(pairs), (self.n_users, self.n_items))
             )
@@ -136,16 +145,6 @@ class SGDE(FactorRecommender):
         if self.team.size > 1:
             state[prefix + "user_factors"] = state[prefix + "user_factors"][self.team.share]
         super()._load_from_state_dict(state, prefix, *args)
-
-    def _spectrum(
-        self, k: int, shared: dict[float, tuple[Tensor, Tensor]] | None
-    ) -> tuple[Tensor, Tensor]:
-        """Tuning trials share one SVD for each alpha, and take its leading part."""
-        known = {} if shared is None else shared
-        if self.alpha not in known or len(known[self.alpha][0]) < k:
-            known[self.alpha] = item_spectrum(self.graph, self.alpha, k, self.seed, team=self.team)
-        sigma, item_factors = known[self.alpha]
-        return sigma[:k].clone(), item_factors[:, :k].clone(memory_format=torch.contiguous_format)
 
     def _factor_messages(self) -> Tensor:
         return self.item_scale[:, None] * self.item_factors * reciprocal(self.singular_values)

@@ -55,7 +55,9 @@ def read_atomic_file(
 
 def _header_types(header: pd.Index) -> dict[str, FeatureType]:
     try:
-        return {name: FeatureType(kind) for name, kind in (cell.strip().split(":") for cell in header)}
+        return {
+            name: FeatureType(kind) for name, kind in (cell.strip().split(":") for cell in header)
+        }
     except ValueError:
         raise ValueError(
             f"its header is {list(header)}, where each column should read like user_id:token "

@@ -50,7 +50,9 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:
     return ValueError(f"there is no {kind} named {name}{hint}")
 
 
-def check_keys(given: Iterable[str], defaults: Iterable[str], model_class: Any, strict: bool) -> None:
+def check_keys(
+    given: Iterable[str], defaults: Iterable[str], model_class: Any, strict: bool
+) -> None:
     """Unless strict, only a near miss is refused: a program may keep its own keys in a config."""
     own = {*defaults, *_RUN_KEYS}
     if hasattr(model_class, "settings_class"):

@@ -1,19 +1,20 @@
 """Our layers of settings inside RecBole's `Config`."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 from recbole.config import Config
 
+from ..data.files import FilePath
 from ..models import MODELS, GraphRecommender
 from . import properties, registry
 from .checks import RunSettings, check_keys, settle_metrics, unknown
 from .repairs import repair_model
 
-Files = Iterable[str | os.PathLike[str]]
+Files = FilePath | Sequence[FilePath]
 
 
 class RunConfig(Config):
@@ -26,10 +27,12 @@ class RunConfig(Config):
         files: Files = (),
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        given = merged(*map(read_settings, files), settings or {})
-        model, dataset = model or given.get("model"), dataset or given.get("dataset")
+        files = _listed(files)
+        common, _ = split_sections(files, settings)
+        model, dataset = model or common.get("model"), dataset or common.get("dataset")
         if not (model and dataset):
-            raise ValueError("name a model and a dataset")
+            raise ValueError("name a model and a dataset, as in --model=SGDE --dataset=ml-100k")
+        given = given_settings(model, files, settings)
         model_class = registry.find_model(model) if isinstance(model, str) else model
         super().__init__(model_class, str(dataset), config_dict=given)
 
@@ -40,7 +43,38 @@ class RunConfig(Config):
         return config_dict
 
 
-def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
+def given_settings(
+    model: str | type, files: Files, settings: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """The user's files, then their dictionary. In each, the model's own section wins."""
+    name = model if isinstance(model, str) else model.__name__
+    layers = (
+        split_sections((), layer) for layer in (*map(read_settings, _listed(files)), settings)
+    )
+    return merged(
+        *(part for common, sections in layers for part in (common, sections.get(name, {})))
+    )
+
+
+def split_sections(
+    files: Files, settings: Mapping[str, Any] | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings for every model, and the sections under the names of models."""
+    given = merged(*map(read_settings, _listed(files)), settings or {})
+    names = [
+        key
+        for key, value in given.items()
+        if isinstance(value, dict) and key in registry.model_names()
+    ]
+    sections = {name: given.pop(name) for name in names}
+    return given, sections
+
+
+def _listed(files: Files) -> list[FilePath]:
+    return [files] if isinstance(files, str | os.PathLike) else list(files)
+
+
+def read_settings(file: FilePath) -> dict[str, Any]:
     try:
         # RecBole's loader also reads 1e-3 as a number.
         settings = yaml.load(Path(file).read_bytes(), Config._build_yaml_loader(None)) or {}
@@ -73,7 +107,7 @@ def attach_to_config() -> None:
 
     def get_final_config_dict(self: Config) -> dict[str, Any]:
         repair_model(self.model_class)
-        if registry.adopt(self.model_class):
+        if registry.adopt(self.model_class, always=isinstance(self, RunConfig)):
             return _layered_settings(self)
         if self.external_config_dict.get("protocol") or isinstance(self, RunConfig):
             raise ValueError(
@@ -94,6 +128,11 @@ def _layered_settings(config: Config) -> dict[str, Any]:
             "RecBole's nproc launcher cannot run with recbole_sgde. For SGDE, RSGDE and CSGDE use "
             "`torchrun --nproc_per_node=N -m recbole_sgde run`; run other models in one process"
         )
+    if given.get("team") and not getattr(model_class, "shards_users", False):
+        raise ValueError(
+            f"{config.model} runs in one process: start it without torchrun, "
+            "or choose --model=SGDE, RSGDE or CSGDE"
+        )
     protocol = _protocol(given, dataset)
     defaults = merged(
         config.internal_config_dict,
@@ -103,7 +142,9 @@ def _layered_settings(config: Config) -> dict[str, Any]:
     # sys.argv may belong to another program, so only what was written for this run is checked.
     built_in = model_class in MODELS or model_class.__module__.startswith("recbole.")
     if isinstance(config, RunConfig) or issubclass(model_class, GraphRecommender):
-        check_keys(written, defaults, model_class, strict=built_in and isinstance(config, RunConfig))
+        check_keys(
+            written, defaults, model_class, strict=built_in and isinstance(config, RunConfig)
+        )
 
     settings = merged(defaults, given, {"protocol": protocol})
     for key in ("topk", "metrics"):

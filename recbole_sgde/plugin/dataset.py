@@ -17,6 +17,7 @@ from recbole.utils import FeatureSource, FeatureType
 from torch import Tensor
 
 from ..core.sampling import hold_out
+from ..core.svd import Factors
 from ..data.named import fetch_dataset
 from ..data.table import latest_of_repeats
 from . import splitting
@@ -36,6 +37,9 @@ class InteractionDataset(Dataset):
     """The parts before this one, whose items are hidden when this one is ranked."""
     drawn_from_training = False
     """Whether this validation part goes back into training once it has chosen the epochs."""
+
+    spectra: dict[float, Factors] | None = None
+    """Where models that are tuned on these rows keep their SVDs for each other."""
 
     @classmethod
     def from_codes(
@@ -132,8 +136,12 @@ class InteractionDataset(Dataset):
         if not isinstance(plan["split"], dict) or len(plan["split"]) != 1:
             raise ValueError(f"eval_args.split should read like {{RS: [8, 1, 1]}}: {plan['split']}")
         ((method, argument),) = plan["split"].items()
-        if method == "RS" and not (isinstance(argument, list) and len(argument) == 3 and min(argument) >= 0 < argument[0]):
-            raise ValueError(f"RS takes three ratios, for training, validation and test: {argument}")
+        if method == "RS" and not (
+            isinstance(argument, list) and len(argument) == 3 and min(argument) >= 0 < argument[0]
+        ):
+            raise ValueError(
+                f"RS takes three ratios, for training, validation and test: {argument}"
+            )
         if protocol == "sgde-paper":
             parts = splitting.fifth_trains(users)
         elif protocol == "gcne-paper":
@@ -175,7 +183,9 @@ class InteractionDataset(Dataset):
     def _inter_files(self, token: str, folder: Path) -> dict[int, Path]:
         suffixes = self.config["benchmark_filename"]
         if suffixes is None:
-            if (folder / f"{token}.inter").exists() or not (folder / f"{token}.train.inter").exists():
+            if (folder / f"{token}.inter").exists() or not (
+                folder / f"{token}.train.inter"
+            ).exists():
                 return {TRAIN: folder / f"{token}.inter"}
             has_valid = (folder / f"{token}.valid.inter").exists()
             suffixes = ["train", "valid", "test"] if has_valid else ["train", "test"]
@@ -199,13 +209,17 @@ class InteractionDataset(Dataset):
         self.benchmark_filename_list = None  # so that RecBole's filters apply to fixed splits too
 
     def _read_rows(self, path: Path) -> pd.DataFrame:
-        rows, types = read_atomic_file(path, self.config["field_separator"], self.config["encoding"])
+        rows, types = read_atomic_file(
+            path, self.config["field_separator"], self.config["encoding"]
+        )
         ids = [self.uid_field, self.iid_field]
         for field in ids:
             if types.get(field) != FeatureType.TOKEN:
                 raise ValueError(f"{path} has no column {field}:token, only {', '.join(types)}")
         load, unload = self._get_load_and_unload_col(FeatureSource.INTERACTION)
-        wanted = [n for n in types if n in ids or (n in (load or types) and n not in (unload or ()))]
+        wanted = [
+            n for n in types if n in ids or (n in (load or types) and n not in (unload or ()))
+        ]
         frame = pd.DataFrame({name: rows[name] for name in wanted}, copy=False)
         for name in wanted:
             self.set_field_property(name, types[name], FeatureSource.INTERACTION, 1)
@@ -228,7 +242,9 @@ class InteractionDataset(Dataset):
 
     def _remove_duplication(self) -> None:
         rows = self.inter_feat
-        users, items = (rows[field].cat.codes.to_numpy() for field in (self.uid_field, self.iid_field))
+        users, items = (
+            rows[field].cat.codes.to_numpy() for field in (self.uid_field, self.iid_field)
+        )
         keeps_first = self.config["rm_dup_inter"] == "first"
         recency = rows[_TIME].fillna(-np.inf).to_numpy() if _TIME in rows else np.zeros(len(rows))
         priorities = [np.arange(len(rows)), recency]
@@ -272,7 +288,10 @@ class InteractionDataset(Dataset):
         self.field2token_id[field] = dict(zip(ids, range(len(ids)), strict=True))
 
     def _fill_nan(self) -> None:
-        with pd.option_context("mode.chained_assignment", None), warnings.catch_warnings(action="ignore", category=FutureWarning):
+        with (
+            pd.option_context("mode.chained_assignment", None),
+            warnings.catch_warnings(action="ignore", category=FutureWarning),
+        ):
             super()._fill_nan()
 
     def _data_processing(self) -> None:

@@ -24,7 +24,9 @@ def own_epoch(
         config["weight_decay"] or config["clip_grad_norm"]
     )
     # The written-out gradient is that of SGDE's own loss, with W as the only parameter.
-    unchanged = type(model).calculate_loss is SGDE.calculate_loss and len([*model.parameters()]) == 1
+    unchanged = (
+        type(model).calculate_loss is SGDE.calculate_loss and len([*model.parameters()]) == 1
+    )
     if drawn_here and plain_sgd and unchanged:
         loss = model.descend_epoch(config["train_batch_size"], config["learning_rate"])
     elif config["team"] and config["team"].size > 1:
@@ -36,7 +38,9 @@ def own_epoch(
     return loss if loss < _HOPELESS_LOSS else math.inf
 
 
-def _autograd_epoch(model: GraphRecommender, config: Config, optimizer: torch.optim.Optimizer) -> float:
+def _autograd_epoch(
+    model: GraphRecommender, config: Config, optimizer: torch.optim.Optimizer
+) -> float:
     losses = []
     for batch in model.batches(config["train_batch_size"]):
         optimizer.zero_grad()

@@ -32,7 +32,11 @@ _SCORES_AT_ONCE = 1 << 21
 
 def unrounded(config: Config) -> dict[str, Any]:
     """Settings for metric classes that keep every digit, so that early stopping sees progress."""
-    return {**config.final_config_dict, "tail_ratio": config["tail_ratio"], "metric_decimal_place": 15}
+    return {
+        **config.final_config_dict,
+        "tail_ratio": config["tail_ratio"],
+        "metric_decimal_place": 15,
+    }
 
 
 def scores_by_lists(config: Config, part: Any) -> bool:
@@ -74,6 +78,10 @@ class ListEvaluation:
             items = model.rank(self.users, self.k, self.seen)[1]
         else:
             items = self._rank_densely(model, score_all)
+        return self.score(items)
+
+    def score(self, items: Tensor) -> dict[str, float]:
+        """Unrounded metrics of a list for each of `users`."""
         self.items = pad(items, (0, self.k - items.shape[1])).clamp(min=0)  # 0 is padding
         rows = torch.arange(len(items), device=items.device)[:, None]
         self.hits = self.relevant.contains(rows, self.items)
@@ -148,7 +156,10 @@ class ListEvaluation:
         step = max(1, max(bulk << 16, self.config["eval_batch_size"]) // candidates.shape[1])
         lists = []
         for users, items in zip(self.users.split(step), candidates.split(step), strict=True):
-            pairs = {part.uid_field: users.repeat_interleave(items.shape[1]), part.iid_field: items.flatten()}
+            pairs = {
+                part.uid_field: users.repeat_interleave(items.shape[1]),
+                part.iid_field: items.flatten(),
+            }
             batch = part.join(Interaction(pairs).cpu()).to(users.device)
             scores = _checked(model.predict(batch).to(users.device).view(items.shape))
             order = scores.masked_fill(items == 0, -torch.inf).argsort(descending=True, stable=True)

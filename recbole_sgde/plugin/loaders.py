@@ -58,7 +58,11 @@ class LazyFullSortLoader(FullSortEvalDataLoader):
     """Also knows the history of users without rows in this part, for `full_sort_topk`."""
 
     def __init__(self, config: Config, dataset: Any, sampler: Any, shuffle: bool = False) -> None:
-        self.uid_field, self.iid_field, self.is_sequential = dataset.uid_field, dataset.iid_field, False
+        self.uid_field, self.iid_field, self.is_sequential = (
+            dataset.uid_field,
+            dataset.iid_field,
+            False,
+        )
         counts = dataset.users.bincount(minlength=dataset.user_num)
         self.uid2items_num, self.uid_list = counts.numpy(), counts.nonzero().squeeze(1)
         self.user_df = dataset.join(Interaction({self.uid_field: self.uid_list}))

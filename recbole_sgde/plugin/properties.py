@@ -9,7 +9,9 @@ import yaml
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the folder inside the package; a checkout keeps it alongside.
-ROOT = next(path for path in (_PACKAGE / "properties", _PACKAGE.parent / "properties") if path.is_dir())
+ROOT = next(
+    path for path in (_PACKAGE / "properties", _PACKAGE.parent / "properties") if path.is_dir()
+)
 
 
 @functools.cache
@@ -28,7 +30,9 @@ def names(folder: str) -> list[str]:
 
 def for_model(model_class: type, dataset: str, protocol: str | None) -> dict[str, Any]:
     """Model defaults under the dataset's section. A subclass inherits its nearest ancestor's."""
-    lineage = [cls.__name__ for cls in model_class.__mro__ if cls.__module__.startswith("recbole_sgde.")]
+    lineage = [
+        cls.__name__ for cls in model_class.__mro__ if cls.__module__.startswith("recbole_sgde.")
+    ]
     settings: dict[str, Any] = {}
     for name in reversed(lineage):
         settings |= read(f"model/{name}")

@@ -1,5 +1,6 @@
 """Make RecBole find our models, and give its general recommenders our dataset and trainer."""
 
+import functools
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -37,17 +38,27 @@ def register(model_class: M) -> M:
     return model_class
 
 
-def adopt(model_class: type) -> bool:
+def adopt(model_class: type, always: bool = False) -> bool:
     """Whether a model runs on our dataset and trainer; if so, make sure that it is set up."""
     name = model_class.__name__
     if model_class.__module__.startswith(_GENERAL):
         _attach(name)
         return True
-    if issubclass(model_class, GraphRecommender) and _registered.get(name) is not model_class:
+    wanted = always or issubclass(model_class, GraphRecommender)
+    if (
+        wanted
+        and issubclass(model_class, GeneralRecommender)
+        and _registered.get(name) is not model_class
+    ):
         register(model_class)
     return _registered.get(name) is model_class
 
 
+def model_names() -> list[str]:
+    return [*_registered, *recbole_models()]
+
+
+@functools.cache
 def recbole_models() -> list[str]:
     """The names of RecBole's own models, read without importing them."""
     folder = Path(recbole.__file__).parent / "properties" / "model"
@@ -63,7 +74,7 @@ def find_model(name: str) -> Any:
             return get_model(name)
         except AttributeError:  # the wrong letter case
             pass
-    raise unknown("model", name, [*_registered, *recbole_models()])
+    raise unknown("model", name, model_names())
 
 
 def _attach(name: str) -> None:

@@ -4,6 +4,7 @@ import copy
 import math
 import secrets
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -18,7 +19,14 @@ from recbole.config import Config
 from recbole.data.dataloader import AbstractDataLoader
 from recbole.evaluator import Collector, Evaluator
 from recbole.trainer import NCLTrainer, Trainer
-from recbole.utils import ModelType, WandbLogger, dict2str, get_local_time, get_tensorboard, init_seed
+from recbole.utils import (
+    ModelType,
+    WandbLogger,
+    dict2str,
+    get_local_time,
+    get_tensorboard,
+    init_seed,
+)
 from tqdm import tqdm
 
 from ..core.team import SOLO
@@ -44,7 +52,19 @@ class FastTrainer(Trainer):
         self.team = config["team"] or SOLO
         self.wandblogger = WandbLogger(config)
         # What RecBole's inherited methods read.
-        for key in ("learner", "learning_rate", "weight_decay", "clip_grad_norm", "enable_amp", "device", "checkpoint_dir", "valid_metric_bigger", "eval_type", "stopping_step", "eval_step"):
+        for key in (
+            "learner",
+            "learning_rate",
+            "weight_decay",
+            "clip_grad_norm",
+            "enable_amp",
+            "device",
+            "checkpoint_dir",
+            "valid_metric_bigger",
+            "eval_type",
+            "stopping_step",
+            "eval_step",
+        ):
             setattr(self, key, config[key])
         self.gpu_available = self.device.type == "cuda"
         self.enable_scaler = self.gpu_available and config["enable_scaler"]
@@ -63,12 +83,22 @@ class FastTrainer(Trainer):
         """The validation score after each number of epochs."""
         self.seconds: Counter[str] = Counter()
         self.evaluation: ListEvaluation | None = None
+        self.rows: Any = None
+        """The rows that the model was last fitted on."""
+        self.loader: Any = None
         self.refitted = False
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
         """Built on first use: torch.optim takes longer to import than SGDE to train."""
-        return self._build_optimizer()
+        optimizer = self._build_optimizer()
+        if isinstance(optimizer, torch.optim.SGD) and isinstance(self.model, GraphRecommender):
+            optimizer.param_groups[0]["momentum"] = getattr(self.model.settings, "momentum", 0)
+        return optimizer
+
+    @cached_property
+    def tensorboard(self) -> Any:
+        return get_tensorboard(self.logger)
 
     def fit(
         self,
@@ -103,14 +133,14 @@ class FastTrainer(Trainer):
         callback_fn: Callable[[int, float], None] | None = None,
     ) -> None:
         """Train until the validation score stops rising, and go back to the best epoch."""
-        self.rows, self.loader = _part(train_data), None
+        self.rows = _part(train_data)
         validates = bool(valid_data) and self.eval_step > 0
         trains = self._trains() and self.start_epoch < self.epochs
         epochs = range(self.start_epoch + 1, self.epochs + 1) if trains else [self.start_epoch]
         best_state = self._snapshot() if self.start_epoch else None
         last_save = time.monotonic()
         with ExitStack() as stack:
-            board = stack.enter_context(closing(get_tensorboard(self.logger))) if verbose else None
+            board = stack.enter_context(closing(self.tensorboard)) if verbose else None
             bar = tqdm(epochs, "Training", unit="epoch", leave=False, disable=not show_progress)
             for done in stack.enter_context(bar):
                 report = {"train_loss": self._checked_epoch(train_data, done - 1)} if trains else {}
@@ -125,7 +155,11 @@ class FastTrainer(Trainer):
                     bar.set_postfix({self.valid_metric: report[self.valid_metric]}, refresh=False)
                 if board:
                     self._report(board, done, report)
-                if saved and self.best_epochs == done and time.monotonic() > last_save + _SAVE_EVERY:
+                if (
+                    saved
+                    and self.best_epochs == done
+                    and time.monotonic() > last_save + _SAVE_EVERY
+                ):
                     self._save_checkpoint(done - 1, verbose)
                     last_save = time.monotonic()
                 if self.cur_step > self.stopping_step:
@@ -145,7 +179,9 @@ class FastTrainer(Trainer):
         if not eval_data:
             return None
         if load_best_model:
-            self._restore(load_checkpoint(model_file or self.saved_model_file, self.device), eval_data)
+            self._restore(
+                load_checkpoint(model_file or self.saved_model_file, self.device), eval_data
+            )
         with self.timed("test"):
             result = self._rounded(self._measure(eval_data, show_progress))
         self.wandblogger.log_eval_metrics(result, head="eval")
@@ -154,7 +190,9 @@ class FastTrainer(Trainer):
     def resume_checkpoint(self, resume_file: str | Path) -> None:
         checkpoint = load_checkpoint(resume_file, self.device)
         if checkpoint["config"]["refitted"]:
-            raise ValueError(f"{resume_file} is a finished fit on all training rows: nothing is left to resume")
+            raise ValueError(
+                f"{resume_file} is a finished fit on all training rows: nothing is left to resume"
+            )
         self._restore(checkpoint, None)
         self.saved_model_file = str(resume_file)
         self.start_epoch = self.best_epochs = checkpoint["epoch"] + 1
@@ -180,10 +218,7 @@ class FastTrainer(Trainer):
             self.model.train()
             loss = own_epoch(self.model, self.config, lambda: self.optimizer)
             if loss is None:
-                self.loader = self.loader or _loader(self.config, train_data)
-                if self.config["train_neg_sample_args"].get("dynamic"):
-                    self.loader.get_model(self.model)
-                loss = self._train_epoch(self.loader, epoch)
+                loss = self._train_epoch(train_data, epoch)
         total = sum(loss) if isinstance(loss, tuple) else loss
         if not math.isfinite(total):
             raise ValueError(
@@ -191,6 +226,16 @@ class FastTrainer(Trainer):
             )
         self.train_loss_dict[epoch] = total
         return total
+
+    def _train_epoch(self, train_data: Any, epoch_idx: int, *args: Any, **options: Any) -> Any:
+        """RecBole's own epoch, over its own loader."""
+        if self.loader is None or self.loader._dataset is not _part(train_data):
+            self.loader = _loader(self.config, train_data)
+        if self.config["train_neg_sample_args"].get("dynamic"):
+            self.loader.get_model(self.model)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*GradScaler", FutureWarning)
+            return super()._train_epoch(self.loader, epoch_idx, *args, **options)
 
     def _check_nan(self, loss: torch.Tensor) -> None:
         if not loss.isfinite():
@@ -212,8 +257,10 @@ class FastTrainer(Trainer):
         self.model.eval()
         if not scores_by_lists(self.config, part):
             if self.team.size > 1:
-                raise ValueError("these metrics or this sampled mode need one process: run without torchrun")
-            if trained_on := getattr(self, "rows", None) or next(iter(getattr(part, "earlier", ())), None):
+                raise ValueError(
+                    "these metrics or this sampled mode need one process: run without torchrun"
+                )
+            if trained_on := self.rows or next(iter(getattr(part, "earlier", ())), None):
                 self.eval_collector.data_collect(SimpleNamespace(dataset=trained_on))
             return super().evaluate(_loader(self.config, data), False, None, show_progress)
         if self.evaluation is None or self.evaluation.part is not part:
@@ -253,7 +300,8 @@ class FastTrainer(Trainer):
     def _restore(self, checkpoint: dict[str, Any], eval_data: Any) -> None:
         saved, own = checkpoint["config"], self.config
         if any(saved[key] != own[key] for key in ("data_digest", "seed", "protocol")) or any(
-            saved["eval_args"][key] != own["eval_args"][key] for key in ("split", "order", "group_by")
+            saved["eval_args"][key] != own["eval_args"][key]
+            for key in ("split", "order", "group_by")
         ):
             raise ValueError("the checkpoint was trained on other data, or another split or seed")
         if saved["refitted"] and not (self.refitted or own["refitted"]):
@@ -267,7 +315,11 @@ class FastTrainer(Trainer):
         if not self.team.leads:
             return
         config = copy.copy(self.config)
-        config.final_config_dict = {**config.final_config_dict, "team": None, "refitted": self.refitted}
+        config.final_config_dict = {
+            **config.final_config_dict,
+            "team": None,
+            "refitted": self.refitted,
+        }
         config["data_root"] = str(Path(config["data_root"]).resolve())
         ours = isinstance(self.model, GraphRecommender)
         checkpoint = {
@@ -299,8 +351,12 @@ class FastNCLTrainer(NCLTrainer, FastTrainer):
 
 def trainer_over(stock: type) -> type:
     """Our trainer, beneath whatever is particular to one of RecBole's."""
+    if issubclass(stock, FastTrainer):
+        return stock
     special = {Trainer: FastTrainer, NCLTrainer: FastNCLTrainer}
-    return special.get(stock) or type(stock.__name__, (stock, FastTrainer), {"__module__": __name__})
+    return special.get(stock) or type(
+        stock.__name__, (stock, FastTrainer), {"__module__": __name__}
+    )
 
 
 def _part(data: Any) -> Any:

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: run test test-gpu lint benchmark
+
+run: $(READY)
+	$(BIN)/python run_recbole_sgde.py --model=SGDE --dataset=ml-100k
+
+test: $(READY)
+	$(BIN)/python -m pytest -q
+
+test-gpu: $(READY)
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no GPU')"
+	$(BIN)/python -m pytest -q -m gpu
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(READY)
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[benchmarks]"
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+$(READY): setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
+	touch $@

@@ -1,0 +1,31 @@
+"""The `recbole-sgde` command."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from .arguments import parse
+
+_USER_ERRORS = (ValueError, OSError, MemoryError, ImportError, NotImplementedError, ArithmeticError)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # As an exception, a request to stop still removes half-written files.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        options, settings = parse(sys.argv[1:] if arguments is None else arguments)
+        speaks = os.environ.get("RANK", "0") == "0"
+        with contextlib.redirect_stdout(sys.stdout if speaks else None):
+            return options.command(options, settings) or 0
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except _USER_ERRORS as error:
+        print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGTERM, previous)

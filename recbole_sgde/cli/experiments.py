@@ -1,0 +1,85 @@
+"""The run, compare and tune commands."""
+
+import json
+import logging
+from argparse import Namespace
+from typing import Any
+
+from recbole.utils import init_logger
+from tabulate import tabulate
+
+from ..data.files import write_text
+from ..experiments.compare import compare as compare_models
+from ..experiments.run import run_experiment
+from ..experiments.tune import tune as tune_model
+from ..plugin.config import RunConfig, split_sections
+from ..plugin.launch import joined_team, process_count
+
+Settings = dict[str, Any]
+
+
+def require_one_process(command: str) -> None:
+    if process_count() > 1:
+        raise ValueError(f"{command} runs in one process: start it without torchrun")
+
+
+def run(options: Namespace, settings: Settings) -> None:
+    if settings.pop("nproc", 1) != 1:
+        raise ValueError(
+            "in place of --nproc=N, run `torchrun --nproc_per_node=N -m recbole_sgde run`"
+        )
+    given, _ = split_sections(options.config_files, settings)
+    model = options.model or given.get("model", "SGDE")
+    dataset = options.dataset or given.get("dataset", "ml-100k")
+    with joined_team(given) as team:
+        config = RunConfig(model, dataset, options.config_files, settings | team)
+        leads = not team or team["team"].leads
+        if leads:
+            init_logger(config)
+        else:
+            logging.disable()
+        result, _ = run_experiment(config, saved=True, verbose=leads)
+    if leads and options.result_file:
+        write_text(options.result_file, json.dumps(result, indent=1))
+
+    valid, test = result["best_valid_result"] or {}, result["test_result"] or {}
+    metrics = [(name, valid.get(name), test.get(name)) for name in {**valid, **test}]
+    print(f"\n{model} on {dataset}, {result['epochs']} epochs, on {config['device']}\n")
+    print(tabulate(metrics, ["Metric", "Validation", "Test"], floatfmt=".4f"), end="\n\n")
+    print(tabulate(result["seconds"].items(), ["Stage", "Seconds"], floatfmt=".2f"))
+
+
+def compare(options: Namespace, settings: Settings) -> int:
+    require_one_process("compare")
+    comparison = compare_models(
+        options.models,
+        options.dataset,
+        options.seeds,
+        output=options.output,
+        config_files=options.config_files,
+        config_dict=settings,
+        time_limit=options.time_limit,
+        memory_limit=options.memory_limit,
+        progress=settings.get("show_progress", True),
+    )
+    print(f"{comparison}\nReports are in {options.output}")
+    return 0 if comparison.finished else 1
+
+
+def tune(options: Namespace, settings: Settings) -> None:
+    require_one_process("tune")
+    tuning = tune_model(
+        options.model,
+        options.dataset,
+        options.trials,
+        output=options.output,
+        space=options.space,
+        config_files=options.config_files,
+        config_dict=settings,
+        progress=settings.get("show_progress", True),
+    )
+    print(tabulate(tuning.best_settings.items(), ["Setting", "Best value"], disable_numparse=True))
+    print(
+        f"Validation {tuning.metric} {tuning.best_score:.4f}, the best of {len(tuning.trials)} "
+        f"trials. Use it with --config_files={options.output}"
+    )

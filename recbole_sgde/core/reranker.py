@@ -1,0 +1,73 @@
+"""A small perceptron that learns to find hidden edges in shortlists."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+_WIDTHS = (48, 16, 1)
+_LISTS_A_STEP = 64
+_EDGES_A_STEP, _MIN_STEPS, _MAX_STEPS = 20, 100, 2000
+_LEARNING_RATE = 0.01
+_FEW_EDGES = 8000  # up to here the weight decay is 1; with more to learn from, it falls
+
+
+class Reranker(nn.Module):
+    """Its weights are buffers: it is fitted once, and no trainer should move them."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, n_features: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.generator, device = generator, generator.device
+        self.register_buffer("mean", torch.zeros(n_features, device=device))
+        self.register_buffer("deviation", torch.ones(n_features, device=device))
+        for layer, (inputs, outputs) in enumerate(pairwise((n_features, *_WIDTHS))):
+            weight = torch.rand(inputs, outputs, generator=generator, device=device) * 2 - 1
+            self.register_buffer(f"weight{layer}", weight / math.sqrt(inputs))
+            self.register_buffer(f"bias{layer}", torch.zeros(outputs, device=device))
+
+    @property
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        return [
+            (self.get_buffer(f"weight{n}"), self.get_buffer(f"bias{n}"))
+            for n in range(len(_WIDTHS))
+        ]
+
+    def forward(self, features: Tensor, real: Tensor) -> Tensor:
+        """(lists, length) log-probabilities from (lists, length, features)."""
+        hidden = ((features - self.mean) / self.deviation).flatten(0, 1)
+        for depth, (weight, bias) in enumerate(self.layers):
+            hidden = torch.addmm(bias, silu(hidden) if depth else hidden, weight)
+        return hidden.view(real.shape).masked_fill(~real, -1e4).log_softmax(1)
+
+    @torch.enable_grad()
+    def fit(self, features: Tensor, real: Tensor, targets: Tensor, n_edges: int) -> None:
+        """Cross-entropy between each list's softmax and its weights on hidden edges.
+
+        The number of different hidden edges in the lists sets how closely they are fitted.
+        """
+        stride = math.ceil(len(features) / 2000)
+        deviation, self.mean = torch.std_mean(features[::stride][real[::stride]].float(), dim=0)
+        self.deviation = deviation.clamp(min=1e-2)
+        targets = targets / targets.sum(1).mean()
+
+        weights = [tensor.requires_grad_() for layer in self.layers for tensor in layer]
+        decay = min(1.0, _FEW_EDGES / n_edges) ** 1.5
+        optimizer = torch.optim.AdamW(weights, weight_decay=decay, fused=True)
+        n_steps = min(max(n_edges // _EDGES_A_STEP, _MIN_STEPS), _MAX_STEPS)
+        batches = torch.randint(
+            len(features), (n_steps, _LISTS_A_STEP), generator=self.generator, device=real.device
+        )
+        for step, batch in enumerate(batches):
+            progress = (step + 0.5) / n_steps  # a short warm-up, then a straight line to zero
+            optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(10 * progress, 1 - progress)
+            optimizer.zero_grad()
+            fitted = self(features.index_select(0, batch).float(), real[batch])
+            (-(fitted * targets[batch]).sum(1).mean()).backward()
+            optimizer.step()
+        for weight in weights:
+            weight.requires_grad_(False).grad = None

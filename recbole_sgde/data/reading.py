@@ -1,0 +1,193 @@
+"""Columns out of a file, as text. DuckDB does the reading."""
+
+import bz2
+import gzip
+import lzma
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from . import columns
+from .files import FilePath
+from .limits import check_file_size
+
+_PREVIEW_ROWS = 200
+_SPARE_COLUMNS = 2
+
+
+def _open_zip(path: Path, mode: str, **text: Any) -> IO[Any]:
+    members = [
+        name for name in zipfile.ZipFile(path).namelist() if not re.match("__MACOSX|.*/$", name)
+    ]
+    if len(members) != 1:
+        raise ValueError(f"it holds {members}: unpack the one to read")
+    return zipfile.Path(path, members[0]).open("rb" if "b" in mode else "r", **text)
+
+
+_OPENERS: dict[str, Callable[..., IO[Any]]] = {
+    ".gz": gzip.open,  # type: ignore[dict-item]
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _open_zip,
+}
+
+
+class FileColumns:
+    """The chosen columns of a file, each fetched when it is asked for."""
+
+    def __init__(self, database: Any, layout: columns.Layout, trims: bool) -> None:
+        self.database, self.trims = database, trims
+        self.names = {role: layout.names[at] for role, at in layout.positions.items()}
+
+    def __getitem__(self, role: str) -> pd.Series:
+        if role == "time":  # nearly all distinct, so a dictionary would not pay
+            query = "SELECT count(time) = count(TRY_CAST(time AS DOUBLE)) FROM rows"
+            kind = "DOUBLE" if self.database.execute(query).fetchone()[0] else "VARCHAR"
+            return self.database.execute(f"SELECT time::{kind} FROM rows").df().iloc[:, 0]
+        # Only the distinct values become Python strings.
+        self.database.execute(
+            f"CREATE TYPE \"{role}s\" AS ENUM (SELECT coalesce(\"{role}\", '') FROM rows UNION SELECT '')"
+        )
+        coded = self.database.execute(f'SELECT "{role}"::"{role}s" FROM rows').df().iloc[:, 0]
+        if not self.trims:
+            return coded
+        merged, trimmed = pd.factorize(coded.cat.categories.str.strip())
+        return pd.Series(pd.Categorical.from_codes(np.append(merged, -1)[coded.cat.codes], trimmed))
+
+
+@contextmanager
+def open_columns(
+    path: FilePath, choices: columns.Choices, separator: str | None, encoding: str | None
+) -> Iterator[FileColumns]:
+    """Errors, the caller's too, come out as one line that names the file."""
+    import duckdb
+
+    path = Path(path)
+    check_file_size(path)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            offline = {"autoinstall_known_extensions": False, "temp_directory": scratch}
+            with duckdb.connect(config=offline) as database:  # type: ignore[arg-type]
+                database.execute("SET enable_progress_bar = false")
+                yield _load(database, path, Path(scratch), choices, separator, encoding)
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not {encoding or 'UTF-8'} text: name its encoding, "
+            "as in --encoding=cp1252 or --encoding=utf-16"
+        ) from None
+    except duckdb.Error as error:
+        cause = str(error).split("Possible")[0].split("The search space")[0]
+        cause = re.sub(re.escape(scratch) + r"[^\s\"']*", path.name, cause)
+        raise ValueError(f"{path}: {' '.join(cause.split())}") from None
+    except (
+        ValueError,
+        LookupError,
+        EOFError,
+        zipfile.BadZipFile,
+        gzip.BadGzipFile,
+        lzma.LZMAError,
+        zlib.error,
+    ) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _load(
+    database: Any,
+    path: Path,
+    scratch: Path,
+    choices: columns.Choices,
+    separator: str | None,
+    encoding: str | None,
+) -> FileColumns:
+    suffixes = {suffix.lower() for suffix in path.suffixes}
+    if suffixes & {".xlsx", ".xls", ".ods"}:
+        raise ValueError("it is a workbook: save the sheet as CSV")
+    opener = _OPENERS.get(path.suffix.lower(), open)
+    # DuckDB reads a plain UTF-8 copy under a name that it cannot take for a pattern or an address.
+    copy = scratch / "table"
+    if suffixes & {".parquet", ".pq"}:
+        with opener(path, "rb") as original, copy.open("wb") as plain:
+            shutil.copyfileobj(original, plain)
+        relation = database.read_parquet(str(copy))
+        return _load_named(database, relation, columns.from_names(relation.columns, choices))
+
+    with opener(path, "rt", encoding=encoding or "utf-8-sig") as text:
+        start = text.read(1 << 16).lstrip("\ufeff\n")
+        if not start.strip():
+            raise ValueError("it is empty")
+        with copy.open("w", encoding="utf-8", newline="\n") as written:
+            has_quotes = False
+            for piece in chain([start], iter(lambda: text.read(1 << 20), "")):
+                written.write(piece)
+                has_quotes |= '"' in piece
+    if suffixes & {".json", ".jsonl", ".ndjson"} or start.startswith('{"'):
+        layout = columns.from_names(database.read_json(str(copy)).columns, choices)
+        as_text = dict.fromkeys(layout.names, "VARCHAR")
+        return _load_named(database, database.read_json(str(copy), columns=as_text), layout)
+    separator = separator or _unsniffable_separator(start)
+    return _load_delimited(database, copy, choices, separator, has_quotes)
+
+
+def _unsniffable_separator(start: str) -> str | None:
+    """DuckDB tries commas, semicolons, tabs and bars by itself."""
+    lines = [line for line in start.split("\n")[:-1] or [start] if line.strip()][-20:]
+    if all("::" in line.split(",")[0].split("\t")[0] for line in lines):
+        return "::"
+    return None if any(re.search(r"[,;|\t]", line) for line in lines) else " "
+
+
+def _load_named(database: Any, relation: Any, layout: columns.Layout) -> FileColumns:
+    chosen = []
+    for role, at in layout.positions.items():
+        whole = role in columns.REQUIRED and str(relation.types[at]) in ("FLOAT", "DOUBLE")
+        text = f"#{at + 1}::VARCHAR"
+        chosen.append((rf"regexp_replace({text}, '\.0$', '')" if whole else text) + f' AS "{role}"')
+    relation.project(", ".join(chosen)).create("rows")
+    return FileColumns(database, layout, trims=False)
+
+
+def _load_delimited(
+    database: Any, copy: Path, choices: columns.Choices, separator: str | None, has_quotes: bool
+) -> FileColumns:
+    quote = "" if separator == "::" else '"'
+    named = {"delim": "\t" if separator == r"\t" else separator} if separator else {}
+    sniff = (
+        "SELECT Delimiter, Escape, len(Columns) FROM sniff_csv($file, quote = $quote, comment = '',"
+        " all_varchar = true, ignore_errors = true, sample_size = 2048"
+        + (", delim = $delim)" if named else ")")
+    )
+    found = database.execute(sniff, {"file": str(copy), "quote": quote, **named}).fetchone()
+    separator, escape, width = found
+    # Read from the first line, padding short rows and with room for long ones, so that the
+    # sniffer's guesses about the rest can lose no row.
+    width += _SPARE_COLUMNS
+    relation = database.read_csv(
+        str(copy),
+        auto_detect=False,
+        header=False,
+        sep=separator,
+        quotechar=quote,
+        escapechar=escape if escape == "\\" else quote,
+        columns={f"cell{number}": "VARCHAR" for number in range(width)},
+        null_padding=True,
+        parallel=not has_quotes,  # DuckDB cannot pad in parallel where a cell may span lines
+    )
+    layout = columns.from_rows(relation.limit(_PREVIEW_ROWS).fetchall(), choices)
+    chosen = [f'cell{at} AS "{role}"' for role, at in layout.positions.items()]
+    spare = ", ".join(f"cell{at}" for at in range(len(layout.names), width)) or "NULL"
+    relation.project(", ".join([*chosen, f"coalesce({spare}) AS spare"])).create("rows")
+    database.execute("DELETE FROM rows WHERE rowid < ?", [layout.first_row])
+    overlong = "SELECT rowid + 1, spare FROM rows WHERE trim(spare) != '' ORDER BY rowid LIMIT 1"
+    if row := database.execute(overlong).fetchone():
+        raise ValueError(f"row {row[0]} has more cells than the header, from {row[1]!r} on")
+    return FileColumns(database, layout, trims=True)

@@ -1,0 +1,138 @@
+"""Several models on the same splits, each in a process that may fail without harm."""
+
+import hashlib
+import json
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from recbole.data import create_dataset
+from tqdm import tqdm
+
+from ..core.graph import item_spectrum
+from ..data.files import FilePath, write_text
+from ..plugin import registry
+from ..plugin.config import Files, RunConfig, given_settings, split_sections
+from ..plugin.loaders import graph_of
+from .comparison import Comparison
+from .isolation import JobFailed, Worker
+from .report import write_reports
+from .run import (
+    ROW_KEYS,
+    fair_config,
+    identity,
+    require_same_rows,
+    run_experiment,
+    settings_of,
+    versions,
+)
+
+_ALPHAS = (0, 1, 3, 10, 30)
+_SPECTRUM_SIZE = 64
+
+
+def compare(
+    models: Sequence[str | type],
+    dataset: str,
+    seeds: int | Iterable[int] = 3,
+    *,
+    output: FilePath | None = None,
+    config_files: Files = (),
+    config_dict: Mapping[str, Any] | None = None,
+    time_limit: float | None = None,
+    memory_limit: float | None = None,
+    progress: bool = False,
+) -> Comparison:
+    """Run every model with every seed. With `output`, write the reports there, and resume.
+
+    A number of seeds counts up from the `seed` setting. In the settings, a section under a
+    model's name is for that model alone. The limits are for each run, in seconds and gigabytes.
+    """
+    classes = [registry.find_model(m) if isinstance(m, str) else m for m in dict.fromkeys(models)]
+    common, sections = split_sections(config_files, config_dict)
+    for name, section in sections.items():
+        require_same_rows(section, f"the section for {name}")
+    given = {cls: given_settings(cls, config_files, config_dict) for cls in classes}
+    shared = RunConfig("SGDE", dataset, settings=_about_rows(common))
+    seeds = list(range(shared["seed"], shared["seed"] + seeds) if isinstance(seeds, int) else seeds)
+    if not (classes and seeds):
+        raise ValueError("a comparison needs at least one model and one seed")
+    # All configurations first, so that a typo stops the comparison before it has cost anything.
+    jobs = [(cls, given[cls] | {"seed": seed}) for seed in dict.fromkeys(seeds) for cls in classes]
+    identities = [identity(fair_config(cls, dataset, settings)) for cls, settings in jobs]
+    train = create_dataset(shared).build()[0]
+
+    runs = []
+    with closing(Worker(time_limit, memory_limit)) as worker:
+        bar = tqdm(list(zip(jobs, identities, strict=True)), "Comparing", disable=not progress)
+        for (cls, settings), described in bar:
+            bar.set_postfix_str(f"{cls.__name__}, seed {settings['seed']}")
+            described["data_digest"] = shared["data_digest"]
+            key = hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:24]
+            record = None if output is None else Path(output, "runs", f"{key}.json")
+            if record and record.exists():
+                runs.append(json.loads(record.read_text(encoding="utf-8")))
+                continue
+            run = {"model": cls.__name__, "seed": settings["seed"], "status": "ok"}
+            try:
+                run |= worker.run(_measure, cls, dataset, settings)
+            except JobFailed as failure:  # not recorded, so the next comparison tries again
+                run |= {"status": failure.status, "reason": str(failure)}
+            else:
+                if record:
+                    write_text(record, json.dumps(run))
+            runs.append(run)
+
+    graph = graph_of([train], train, shared["device"])
+    size = min(_SPECTRUM_SIZE, *graph.shape)
+    comparison = Comparison(
+        dataset=dataset,
+        protocol={
+            key: settings_of(shared)[key] for key in ("protocol", "eval_args", "valid_metric")
+        },
+        seeds=seeds,
+        baselines=[cls.__name__ for cls in classes if cls.__module__.startswith("recbole.")],
+        runs=runs,
+        spectrum={
+            alpha: item_spectrum(graph, alpha, size, 0, 1e-2)[0].tolist() for alpha in _ALPHAS
+        },
+        versions=versions(),
+    )
+    if output is not None:
+        write_reports(comparison, Path(output))
+    return comparison
+
+
+def _about_rows(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: value for key, value in settings.items() if key in ROW_KEYS | {"use_gpu", "gpu_id"}
+    }
+
+
+def _measure(model_class: type, dataset: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """What one run adds to a comparison. This runs in the worker."""
+    registry.adopt(model_class, always=True)
+    config = fair_config(model_class, dataset, settings)
+    if str(config["train_stage"]).endswith("pretrain"):
+        raise ValueError("it lacks pretrained weights: set train_stage=finetune and pre_model_path")
+    with warnings.catch_warnings(action="ignore"):
+        result, trainer = run_experiment(config)
+    if result["test_result"] is None:
+        raise ValueError("the split has no test rows")
+    if (evaluation := trainer.evaluation) is not None:
+        scores = evaluation.per_user(trainer.valid_metric)
+        users = evaluation.users.cpu()
+        activity = trainer.rows.users.bincount(minlength=trainer.rows.user_num)[users]
+        result["coverage"] = np.count_nonzero(evaluation.items.unique().cpu()) / (
+            trainer.rows.item_num - 1
+        )
+        if scores is not None:
+            result["per_user"] = {
+                "user": users.tolist(),
+                "score": scores.tolist(),
+                "activity": activity.tolist(),
+            }
+    return json.loads(json.dumps(result))

@@ -1,0 +1,162 @@
+"""The three ways to a fitted model: from a table, from a saved file, from a checkpoint."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from recbole.data import create_dataset
+
+from .core.ranking import ItemIndex
+from .core.sparse import Csr
+from .data.files import FilePath
+from .data.saved import read_model, write_model
+from .data.table import Summary, Table
+from .experiments.run import new_trainer
+from .models import GraphRecommender
+from .plugin.config import RunConfig
+from .plugin.dataset import InteractionDataset
+from .plugin.evaluation import ListEvaluation
+from .plugin.loaders import graph_of
+from .plugin.repairs import load_checkpoint
+
+Quality = dict[str, dict[str, float]]
+_SCORING = {"metrics": ["NDCG", "Recall"], "topk": [10], "valid_metric": "NDCG@10"}
+_DATASET_NAME = "table"
+_EPOCHS_WITHOUT_VALIDATION = 10
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: GraphRecommender
+    rows: InteractionDataset
+    """What the model was fitted on."""
+    seen: Csr
+    """What each user has. After an experiment, that is more than `rows`."""
+    quality: Quality
+    summary: Summary | None
+
+
+def _config(model: str | type, settings: dict[str, Any]) -> RunConfig:
+    config = RunConfig(model, _DATASET_NAME, settings=settings)
+    _require_ours(config.model_class)
+    return config
+
+
+def _require_ours(model_class: type) -> None:
+    if not issubclass(model_class, GraphRecommender):
+        raise ValueError(
+            f"a Recommender needs one of this package's models, not {model_class.__name__}"
+        )
+
+
+def _seen(model: GraphRecommender, rows: InteractionDataset) -> Csr:
+    return model.graph if model.team.size == 1 else graph_of([rows], rows, model.device)
+
+
+def fit_table(table: Table, model: str | type, settings: dict[str, Any], progress: bool) -> Fitted:
+    scoring = {} if settings.keys() & _SCORING.keys() else _SCORING
+    config = _config(model, scoring | settings)
+    rows = InteractionDataset.from_codes(
+        config,
+        torch.from_numpy(table.users + 1),
+        torch.from_numpy(table.items + 1),
+        table.user_ids,
+        table.item_ids,
+        None if table.ratings is None else torch.from_numpy(table.ratings).float(),
+    )
+    train, valid = rows.with_validation() if config["eval_step"] else (rows, None)
+    if not valid and "epochs" not in settings:
+        config["epochs"] = _EPOCHS_WITHOUT_VALIDATION
+    trainer = new_trainer(config, train)
+    _, measured = trainer.fit(train, valid, verbose=False, saved=False, show_progress=progress)
+    quality = {}
+    if measured and valid:
+        quality = {
+            config["model"]: measured,
+            "Popularity": _popularity_quality(config, train, valid),
+        }
+    return Fitted(trainer.model, trainer.rows, _seen(trainer.model, rows), quality, table.summary)
+
+
+def _popularity_quality(
+    config: RunConfig, train: InteractionDataset, valid: InteractionDataset
+) -> dict[str, float]:
+    evaluation = ListEvaluation(config, valid)
+    counts = train.items.bincount(minlength=train.item_num).to(config["device"])
+    _, items = rank_by_popularity(counts, evaluation.k, evaluation.seen, counts > 0)
+    return {name: round(value, 4) for name, value in evaluation.score(items).items()}
+
+
+def rank_by_popularity(
+    counts: torch.Tensor, k: int, exclude: Csr, allowed: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    everyone = torch.ones(exclude.shape[0], 1, device=counts.device)
+    return ItemIndex(counts.float()[:, None], allowed).search(everyone, k, exclude)
+
+
+def save(fitted: Fitted, path: FilePath) -> None:
+    model, rows, seen = fitted.model, fitted.rows, fitted.seen
+    if not model.team.leads:
+        return
+    description = {
+        "model": type(model).__name__,
+        "settings": {**model.settings.model_dump(), "seed": model.seed},
+        "user_ids": rows.field2id_token[rows.uid_field][1:].tolist(),
+        "item_ids": rows.field2id_token[rows.iid_field][1:].tolist(),
+        "quality": fitted.quality,
+        "summary": fitted.summary and asdict(fitted.summary),
+    }
+    tensors = {f"state.{name}": value for name, value in model.whole_state(rows).items()}
+    tensors |= {"users": rows.users.int(), "items": rows.items.int()}
+    if rows.ratings is not None:
+        tensors["ratings"] = rows.ratings
+    if seen.nnz > len(rows):
+        tensors |= {"seen_users": seen.rows.int(), "seen_items": seen.indices.int()}
+    write_model(path, description, tensors)
+
+
+def load(path: FilePath, settings: dict[str, Any]) -> Fitted:
+    description, tensors = read_model(path)
+    config = _config(
+        description["model"], {**description["settings"], **settings, "restoring": True}
+    )
+    rows = InteractionDataset.from_codes(
+        config,
+        tensors["users"].long(),
+        tensors["items"].long(),
+        description["user_ids"],
+        description["item_ids"],
+        tensors.get("ratings"),
+    )
+    state = {name[6:]: value for name, value in tensors.items() if name.startswith("state.")}
+    model = _restored(config, rows, state)
+    if "seen_users" in tensors:
+        users, items = (
+            tensors[name].long().to(model.device) for name in ("seen_users", "seen_items")
+        )
+        seen = Csr.from_pairs(users, items, (model.n_users, model.n_items))
+    else:
+        seen = _seen(model, rows)
+    summary = description["summary"] and Summary(**description["summary"])
+    return Fitted(model, rows, seen, description["quality"], summary)
+
+
+def from_checkpoint(path: FilePath, exclude_test_rows: bool, data_path: FilePath | None) -> Fitted:
+    checkpoint = load_checkpoint(path)
+    config = checkpoint["config"]
+    _require_ours(config.model_class)
+    if data_path is not None:
+        config["data_root"] = str(data_path)
+    parts = create_dataset(config).build()
+    model = _restored(config, parts[0], checkpoint["state_dict"])
+    seen = graph_of(parts if exclude_test_rows else parts[:2], parts[0], model.device)
+    measured = checkpoint.get("best_valid_result")
+    return Fitted(model, parts[0], seen, {config["model"]: measured} if measured else {}, None)
+
+
+def _restored(
+    config: Any, rows: InteractionDataset, state: dict[str, torch.Tensor]
+) -> GraphRecommender:
+    model = config.model_class(config, rows).to(config["device"])
+    model.load_state_dict(state)
+    return model.eval()

@@ -1,0 +1,37 @@
+"""Joining the other processes that torchrun started."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed
+
+from ..core.team import Team
+
+_SILENCE_LIMIT = timedelta(minutes=5)
+
+
+def process_count() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1")) if "RANK" in os.environ else 1
+
+
+@contextmanager
+def joined_team(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The settings that put a model in the team. There are none for a single process."""
+    if process_count() == 1:
+        yield {}
+        return
+    on_gpu = settings.get("use_gpu", True) and torch.cuda.is_available()
+    gpu_id = int(os.environ.get("LOCAL_RANK", "0"))
+    if on_gpu:
+        if gpu_id >= torch.cuda.device_count():
+            raise ValueError(
+                "more processes than GPUs: lower --nproc_per_node, or set --use_gpu=False"
+            )
+        torch.cuda.set_device(gpu_id)
+    torch.distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_SILENCE_LIMIT)
+    yield {"team": Team(torch.distributed.get_rank(), process_count()), "gpu_id": gpu_id}
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()

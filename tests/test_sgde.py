@@ -1,0 +1,92 @@
+import pytest
+import torch
+from support import built, configure, dense_normalised
+
+from recbole_sgde.core.descent import descend, second_moment
+from recbole_sgde.experiments.run import run_experiment
+
+pytestmark = pytest.mark.usefixtures("toy")
+
+
+@pytest.mark.parametrize(
+    ("weighting", "beta", "weights"),
+    [
+        ("exp", 2, lambda s: torch.e ** (2 * s)),
+        ("power", 0.5, torch.sqrt),
+        ("polynomial", 2, lambda s: 1 + s + s * s),
+        ("log", 3, lambda s: torch.log(1 + 3 * s)),
+        ("inverse", 0.9, lambda s: 1 / (1 - 0.9 * s)),
+    ],
+)
+def test_training_free_scores_are_equation_20(weighting, beta, weights):
+    model = built("SGDE", learn_projection=False, weighting=weighting, beta=beta, alpha=2)
+    p, sigma, q = torch.linalg.svd(dense_normalised(model.graph, 2))
+    users, items = model()
+    exact = p[:, :8] * weights(sigma[:8]) ** 2 @ q[:8]
+    torch.testing.assert_close((users @ items.T).double(), exact, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("weighting", "beta"), [("inverse", 5), ("log", -1), ("exp", 200), ("polynomial", 1.5)]
+)
+def test_a_beta_outside_its_function_is_refused(weighting, beta):
+    with pytest.raises(ValueError, match="beta"):
+        built("SGDE", weighting=weighting, beta=beta)
+
+
+def test_loss_is_bpr_with_l2_on_the_embeddings():
+    model = built("SGDE", reg_weight=0.3)
+    batch = next(model.batches(64))
+    users, items = (vectors.double() for vectors in model())
+    u, i, j = users[batch["user_id"]], items[batch["item_id"]], items[batch["neg_item_id"]]
+    exact = -(u * (i - j)).sum(1).sigmoid().log().sum() + 0.3 * (u**2 + i**2 + j**2).sum()
+    assert model.calculate_loss(batch).item() == pytest.approx(exact.item() / 64, rel=1e-5)
+
+
+@pytest.mark.parametrize(("name", "noise"), [("SGDE", 0), ("CSGDE", 0), ("RSGDE", 0.2)])
+def test_written_out_step_is_the_gradient_of_the_loss(name, noise):
+    size = 200_000 if noise else 300  # enough for two draws of the noise to agree
+    model = built(name, reg_weight=0.05, **({} if name == "SGDE" else {"noise_std": noise}))
+    triples = model.sampler.by_user(size)
+    nodes, weights = model.comparisons(*triples)
+    model.comparisons = lambda *_: (nodes, weights)
+    model.calculate_loss(
+        dict(zip(("user_id", "item_id", "neg_item_id"), triples, strict=True))
+    ).backward()
+
+    moved = model.projection.detach().clone()
+    moment = second_moment(model.features, nodes[:, :, 0]) / size + 3 * noise**2 * torch.eye(8)
+    arguments = (nodes.view(3, 1, -1), weights.repeat(size) / size, 0.05 * moment, noise, 1.0)
+    descend(moved, model.features, *arguments, model.generator)
+    error = (model.projection - moved - model.projection.grad).norm() / model.projection.grad.norm()
+    assert error < (0.03 if noise else 1e-4)
+
+
+def test_contrastive_terms_pair_users_with_users_and_items_with_items():
+    model = built("CSGDE", user_cl_weight=0.5, item_cl_weight=0.25)
+    nodes, weights = model.comparisons(*model.sampler.by_user(500))
+    graph = dense_normalised(model.graph)
+    assert weights.tolist() == [1, 0.5, 0.25]
+    assert (graph @ graph.T)[nodes[0, :, 1], nodes[1, :, 1]].all()
+    assert (graph.T @ graph)[nodes[0, :, 2] - model.n_users, nodes[1, :, 2] - model.n_users].all()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"learner": "adam"},
+        {"train_neg_sample_args": {"distribution": "popularity"}},
+        {"learn_projection": False},
+        {"n_components": 5000, "beta": 6},
+    ],
+)
+def test_other_ways_of_training(settings):
+    assert run_experiment(configure("SGDE", **settings))[0]["test_result"]["recall@10"] > 0.4
+
+
+@pytest.mark.parametrize("name", ["SGDE", "RSGDE", "CSGDE", "AutoSGDE"])
+def test_accuracy_on_real_data(name):
+    from recbole_sgde.plugin.config import RunConfig
+
+    result, _ = run_experiment(RunConfig(name, "ml-100k"))
+    assert 0.29 < result["test_result"]["ndcg@10"] < 0.38  # popularity: 0.14
