@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -206,7 +206,10 @@ class Recommender:
         columns["item"] = self._items.texts[codes[rows, places]]
         columns["score"] = scores.cpu().numpy()[rows, places]
         columns["rank"] = places + 1
-        return pd.DataFrame(columns, copy=False)
+        # The public constructor's checks would take as long as ranking one user does.
+        return pd.DataFrame._from_arrays(
+            list(columns.values()), _header(*columns).view(), pd.RangeIndex(len(rows)), verify_integrity=False
+        )
 
     def _allowed(self, allow: Ids | None, deny: Ids | None) -> Tensor | None:
         if allow is None and deny is None:
@@ -239,6 +242,11 @@ class Recommender:
             )
         vectors = self.model.vectors[side][1:].cpu().numpy()
         return pd.DataFrame(vectors, pd.Index(ids.texts[1:], name=ids.kind), copy=True)
+
+
+@cache
+def _header(*names: str) -> pd.Index:
+    return pd.Index(names)
 
 
 class _Ids:

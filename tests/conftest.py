@@ -2,6 +2,7 @@ import logging
 import sys
 
 import pytest
+import torch
 from support import community_rows, write_inter
 
 
@@ -14,6 +15,7 @@ def isolated(tmp_path, monkeypatch):
     handlers, level = root.handlers[:], root.level
     yield
     root.handlers, root.level = handlers, level
+    torch.set_anomaly_enabled(False)  # importing RecBole's sequential models turns this on
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,10 @@ from recbole_sgde.cli import main
 
 def test_the_script_prints_metrics_and_times_and_writes_the_result(toy):
     Path("mine.yaml").write_text("epochs: 2\nSGDE: {alpha: 5}\nBPR: {embedding_size: 3}")
-    flags = "--model SGDE --dataset=toy --beta -1 --metrics=[NDCG,Recall] --use_gpu=false --config_files=mine.yaml --result_file=out/r.json"
+    flags = (
+        "--model SGDE --dataset=toy --beta -1 --metrics=[NDCG,Recall] --use_gpu=false "
+        "--config_files=mine.yaml --result_file=out/r.json"
+    )
     command = [sys.executable, ROOT / "run_recbole_sgde.py", *flags.split()]
     output = subprocess.check_output(command, env=CHILD_ENV, text=True)
     result = json.loads(Path("out/r.json").read_text())

@@ -16,7 +16,7 @@ from support import configure, pairs, split, write_inter
         {"seed": 7, "eval_args": {"split": {"RS": [0.33, 0.02, 0.65]}}},
         {"eval_args": {"split": {"RS": [7, 1, 2]}, "group_by": "none"}},
         {"eval_args": {"split": {"LS": "valid_and_test"}}},
-        {"user_inter_num_interval": "[20,inf)", "item_inter_num_interval": "[15,inf)"},
+        {"user_inter_num_interval": "[16,inf)", "item_inter_num_interval": "[22,inf)"},
         {
             "load_col": {"inter": ["user_id", "item_id", "rating"]},
             "val_interval": {"rating": "[5,inf)"},

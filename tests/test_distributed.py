@@ -24,7 +24,10 @@ def torchrun(n_processes, arguments):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    launcher = f"-m torch.distributed.run --nproc_per_node={n_processes} --master_addr=127.0.0.1 --master_port={port}"
+    launcher = (
+        f"-m torch.distributed.run --nproc_per_node={n_processes} "
+        f"--master_addr=127.0.0.1 --master_port={port}"
+    )
     command = [sys.executable, *f"{launcher} -m recbole_sgde {arguments} --use_gpu=False".split()]
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     return subprocess.Popen(command, env={**CHILD_ENV, "GLOO_SOCKET_IFNAME": loopback})

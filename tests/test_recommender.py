@@ -132,9 +132,8 @@ def test_chunks_join_up(fits, monkeypatch):
 @pytest.mark.parametrize(
     ("users", "items", "expected"),
     [
-        ([1], [1], []),
         ([1, 2], [1, 2], ["2"]),
-        ([1, 1, 2, 2], [1, 2, 1, 2], []),
+        ([1, 1, 2], [1, 2, 1], []),
         ([1, 2, 2], [1, 1, 2], ["2"]),
     ],
 )

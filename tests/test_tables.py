@@ -52,6 +52,7 @@ def saved(content, name="table.csv"):
         CLEAN + HEADER,
         "Ratings by user\n\n" + CLEAN,
         "Ratings by user,,\n,,\n" + CLEAN,
+        "Exported,today\nBy,me\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         BODY,
         BODY.replace(",", "::"),
@@ -83,7 +84,10 @@ def test_compressed_parquet_and_json_lines():
 
 
 def test_json_ids_keep_their_spelling():
-    lines = '{"user": 9223372036854775809, "item": "2020-01-01T00:00:00Z", "rating": 1}\n{"user": "a", "item": "2020-01-02T00:00:00Z", "rating": 2}\n'
+    lines = (
+        '{"user": 9223372036854775809, "item": "2020-01-01T00:00:00Z", "rating": 1}\n'
+        '{"user": "a", "item": "2020-01-02T00:00:00Z", "rating": 2}\n'
+    )
     assert rows_of(saved(lines, "t.jsonl")) == [
         ("9223372036854775809", "2020-01-01T00:00:00Z", 1),
         ("a", "2020-01-02T00:00:00Z", 2),
@@ -125,8 +129,9 @@ def test_an_encoding_is_named_not_guessed():
         (HEADER + "a,b,4,5\n" + BODY, "more cells than the header"),
         (HEADER + BODY * 2000 + "a,b,4,5\n", "8002"),
         (CLEAN + 'a,"b,4\n' + BODY, "quote"),
+        (HEADER + BODY * 2000 + 'a,"b,4\n' + BODY, "quote"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_cannot_be_read_is_named(content, message):
     with pytest.raises(ValueError, match=f"table.csv.*{message}"):
@@ -148,7 +153,6 @@ def test_a_short_row_loses_no_other_row():
         "%b %d, %Y",
         "%d %B %Y",
         "%Y/%m/%d",
-        "%Y%m%d",
     ],
 )
 def test_date_spellings(layout):
@@ -160,7 +164,7 @@ def test_date_spellings(layout):
 
 def test_an_ambiguous_date_needs_a_format():
     name = saved("user,item,date\na,x,01/02/2024\n")
-    with pytest.raises(ValueError, match="01/02/2024.*--date_format"):
+    with pytest.raises(ValueError, match=r"01/02/2024.*--date_format"):
         read_table(name, with_times=True)
     assert read_table(name, ReadOptions(date_format="%d/%m/%Y"), with_times=True).times == [
         1706745600

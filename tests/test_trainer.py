@@ -141,7 +141,7 @@ def test_a_flat_model_stops():
 
 @pytest.mark.parametrize("name", ["SGDE", "GDE", "BPR"])
 def test_a_diverging_loss_is_an_error(name):
-    with pytest.raises(ValueError, match="diverged.*learning_rate"):
+    with pytest.raises(ValueError, match=r"diverged.*learning_rate"):
         run_experiment(configure(name, learning_rate=1e25, learner="sgd", train_batch_size=256))
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 from torch.nn.grad import conv2d_weight
 
-_CONVOLUTION_PAYS_FROM = 5e7  # multiplications; below this its set-up costs more than it saves
+_CONVOLUTION_PAYS_FROM = 5e6  # multiplications; below this its set-up costs more than it saves
 _GPU_CHUNK_FACTOR = 64
 
 

@@ -103,7 +103,9 @@ def _dense_eigenpairs(
 
 
 def _panels(block: Tensor) -> tuple[Tensor, ...]:
-    return block.split(chunk_size(_PANEL, block.device), dim=1)
+    """A narrow remainder joins the last panel: it would cost a whole pass over the matrix."""
+    step = chunk_size(_PANEL, block.device)
+    return block.tensor_split(list(range(step, block.shape[1] - step // 2, step)), dim=1)
 
 
 def _by_panels(operator: Operator, block: Tensor) -> Tensor:

@@ -12,7 +12,9 @@ from .sparse import Csr
 
 NO_ITEM = -1
 _USERS_AT_ONCE = 4096
-_SCORES_AT_ONCE = 1 << 21
+_SCORES_AT_ONCE = 1 << 22
+_FIRST_BLOCK = 1024
+_ONE_USER_BLOCK = 2048
 _SLACK = 1 + 1e-5  # a computed score can pass the product of the norms by a rounding error
 
 
@@ -48,11 +50,19 @@ def top_k(
 
 
 def best_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(k)` in no set order, but faster: the k best lie in the k best groups."""
+    """`scores.topk(k)` in no set order, but faster."""
+    columns = _contenders(scores, k)
+    values, picks = scores.gather(1, columns).topk(min(k, columns.shape[1]), sorted=False)
+    return values, columns.gather(1, picks)
+
+
+def _contenders(scores: Tensor, k: int) -> Tensor:
+    """Columns that include each row's k best: those lie in the k groups with the best maxima."""
     n_rows, width = scores.shape
-    group = 1 << max(0, int(math.log2(max(width / k, 1)) / 2))
-    if group < 2 or n_rows < 16:
-        return scores.topk(min(k, width), sorted=False)
+    group = 1 << int(math.log2(max(width / k, 1)) / 2)
+    every = torch.arange(width, device=scores.device)
+    if group == 1:
+        return every.expand(n_rows, -1)
     n_groups = width // group
     grouped = scores[:, : group * n_groups]
     if scores.stride(0) == 1:  # a transposed view: reduce in the order of memory
@@ -60,11 +70,10 @@ def best_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     else:
         maxima = grouped.unflatten(1, (group, n_groups)).amax(1)
     leaders = maxima.topk(k, sorted=False).indices
-    members = torch.arange(group, device=scores.device) * n_groups
-    leftover = torch.arange(group * n_groups, width, device=scores.device).expand(n_rows, -1)
-    columns = torch.cat([(leaders[:, None, :] + members[:, None]).flatten(1), leftover], dim=1)
-    values, places = scores.gather(1, columns).topk(k, sorted=False)
-    return values, columns.gather(1, places)
+    members = (leaders[:, None, :] + every[: group * n_groups : n_groups, None]).flatten(1)
+    if group * n_groups == width:
+        return members
+    return torch.cat([members, every[group * n_groups :].expand(n_rows, -1)], dim=1)
 
 
 class ItemIndex:
@@ -88,6 +97,8 @@ class ItemIndex:
     def search(self, users: Tensor, k: int, exclude: Csr | None = None) -> tuple[Tensor, Tensor]:
         """As `top_k`."""
         step = max(1, chunk_size(_USERS_AT_ONCE, users.device) // math.ceil(k / 256))
+        if users.shape[0] == 1 and k <= min(len(self.norms), _ONE_USER_BLOCK):
+            return self._search_one(users[0], k, exclude)
         if users.shape[0] <= step:
             return self._search_chunk(users, k, exclude)
         found = [
@@ -97,6 +108,23 @@ class ItemIndex:
             for at in range(0, len(users), step)
         ]
         return torch.cat([scores for scores, _ in found]), torch.cat([items for _, items in found])
+
+    def _search_one(self, user: Tensor, k: int, exclude: Csr | None) -> tuple[Tensor, Tensor]:
+        """One user's time goes on calls, not on arithmetic, so make as few as possible."""
+        norm, width = float(_finite_norms(user[None])), _ONE_USER_BLOCK
+        while True:
+            scores = self.vectors[:width] @ user
+            if exclude is not None:
+                banned = self.places[exclude.indices]
+                scores.index_fill_(0, banned[(banned >= 0) & (banned < width)], -math.inf)
+            best, places = scores[None].topk(k)
+            floor = best.tolist()[0][-1]
+            if width >= len(self.norms) or floor >= norm * self.norms[width]:
+                break
+            width *= 4
+        if floor == -math.inf:
+            places.masked_fill_(best == floor, NO_ITEM)
+        return best, self.items[places]
 
     def _search_chunk(self, users: Tensor, k: int, exclude: Csr | None) -> tuple[Tensor, Tensor]:
         n_users, n_items = users.shape[0], len(self.norms)
@@ -110,8 +138,7 @@ class ItemIndex:
 
         start = 0
         while start < n_items and active.shape[0]:
-            # Blocks double, and a few users take a wide one at once: each costs a dozen calls.
-            doubled = max(start, 512, 4096 // active.shape[0])
+            doubled = max(start, _FIRST_BLOCK)
             stop = start + max(2 * k, min(doubled, budget // active.shape[0] // 64 * 64))
             scores = dot_rows(users[active], self.vectors[start:stop])
             if exclude is not None:
@@ -125,8 +152,10 @@ class ItemIndex:
             rising = (scores.amax(1) > floor).nonzero().squeeze(1)
             if rising.shape[0]:
                 rows = active[rising]
-                values, columns = best_columns(scores[rising], k)
-                merged, picks = torch.cat([best[rows], values], dim=1).topk(k, sorted=False)
+                scores = scores if rising.shape == active.shape else scores.index_select(0, rising)
+                columns = _contenders(scores, k)
+                field = torch.cat([best[rows], scores.gather(1, columns)], dim=1)
+                merged, picks = field.topk(k, sorted=False)
                 best[rows] = merged
                 places[rows] = torch.cat([places[rows], columns + start], dim=1).gather(1, picks)
                 floor[rising] = merged.amin(1)

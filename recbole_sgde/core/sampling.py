@@ -76,16 +76,20 @@ class TripleSampler:
 
     def by_user(self, count: int) -> Tensor:
         """(3, count) triples in which every user is equally likely."""
-        users = pick(self.users, count, self.generator)
-        liked = neighbours(self.graph, users, self.generator)
-        return torch.stack([users, liked, self.unseen.draw(users, self.generator)])
+        draws = pick(self.users, count, self.generator).bincount()
+        users = torch.repeat_interleave(draws, output_size=count)
+        return self._shuffled(users, neighbours(self.graph, users, self.generator))
 
     def by_edge(self) -> Tensor:
-        """One triple for each edge, shuffled."""
+        """One triple for each edge."""
         edges = self.graph[self.users]
-        users = self.users[edges.rows]
-        triples = torch.stack([users, edges.indices, self.unseen.draw(users, self.generator)])
-        return triples[:, torch.randperm(len(users), generator=self.generator, device=users.device)]
+        return self._shuffled(self.users[edges.rows], edges.indices)
+
+    def _shuffled(self, users: Tensor, liked: Tensor) -> Tensor:
+        """Users come in order, which keeps the look-ups in cache, and are shuffled last."""
+        triples = torch.stack([users, liked, self.unseen.draw(users, self.generator)], dim=1)
+        order = torch.randperm(len(users), generator=self.generator, device=users.device)
+        return triples.index_select(0, order).T
 
 
 def rank_in_group(groups: Tensor) -> tuple[Tensor, Tensor]:

@@ -90,6 +90,8 @@ class Csr:
 
     def __getitem__(self, rows: Tensor) -> Csr:
         """The given rows, in the given order."""
+        if rows.shape[0] == 1:
+            return self.row_range(start := int(rows), start + 1)
         lengths = self.lengths[rows]
         indptr = offsets(lengths)
         entries = (self.indptr[rows] - indptr[:-1]).repeat_interleave(lengths)
@@ -101,8 +103,8 @@ class Csr:
         if start == 0 and stop >= self.shape[0]:
             return self
         indptr = self.indptr[start : stop + 1]
-        entries = slice(int(indptr[0]), int(indptr[-1]))
-        return Csr(indptr - indptr[0], self.indices[entries], self.values[entries], self.n_columns)
+        first, last = int(indptr[0]), int(indptr[-1])
+        return Csr(indptr - first, self.indices[first:last], self.values[first:last], self.n_columns)
 
     def where(self, keep: Tensor) -> Csr:
         """Only the entries that a mask keeps."""
@@ -124,7 +126,7 @@ class Csr:
         return (self @ self.values.new_ones(self.n_columns, 1)).squeeze(1)
 
     def column_sums(self) -> Tensor:
-        return self.T.row_sums()
+        return self.indices.bincount(self.values.double(), minlength=self.n_columns).float()
 
     def contains(self, rows: Tensor, columns: Tensor) -> Tensor:
         """Whether each (row, column) pair holds an entry. The arguments broadcast."""

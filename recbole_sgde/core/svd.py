@@ -12,6 +12,7 @@ from .sparse import Csr
 from .team import SOLO, Team
 
 TOLERANCE = 1e-4
+_HANDS = 16
 _NULL = 1e-6  # singular values below this share of the largest are rounding error
 
 
@@ -58,19 +59,21 @@ def factorise(
 ) -> Factors:
     """Exactly k triplets, all zero past the rank. In a team, each process passes its own rows."""
     (n_rows, n_columns), device = matrix.shape, matrix.device
-    used_rows = matrix.lengths > 0
-    used_columns = team.sum(matrix.indices.bincount(minlength=n_columns)) > 0
+    used_rows = _dealt(matrix.lengths > 0)
+    used_columns = _dealt(team.sum(matrix.indices.bincount(minlength=n_columns)) > 0)
     require_memory(
         svd_bytes(n_rows, n_columns, k), device, f"an SVD with {k} components", "ask for fewer"
     )
     factors = Factors(*(torch.zeros(*n, k, device=device) for n in ((n_rows,), (), (n_columns,))))
-    if not used_columns.any():
+    if not len(used_columns):
         return factors
 
     # Entries near 1 keep their squares inside float32's range.
     scale = max(team.gather(float(matrix.values.abs().max()) if matrix.nnz else 0.0))
-    tall = matrix[used_rows.nonzero().squeeze(1)].only_columns(used_columns)
-    tall = tall.with_values(tall.values / scale)
+    renumbered = used_columns.new_zeros(n_columns)
+    renumbered[used_columns] = torch.arange(len(used_columns), device=device)
+    tall = matrix[used_rows]  # its rows' columns lose their order, which products do not need
+    tall = Csr(tall.indptr, renumbered[tall.indices], tall.values / scale, len(used_columns))
     wide = tall.T
     flipped = team.size == 1 and tall.shape[0] < tall.shape[1]
     if flipped:
@@ -94,6 +97,12 @@ def factorise(
     factors.u[used_rows, :rank], factors.v[used_columns, :rank] = u.float(), v.float()
     factors.s[:rank] = s * scale
     return factors
+
+
+def _dealt(used: Tensor) -> Tensor:
+    """The used rows, dealt out like cards: threads share rows evenly, and busy ones come first."""
+    rows = used.nonzero().squeeze(1)
+    return torch.cat([rows[hand::_HANDS] for hand in range(_HANDS)])
 
 
 def svd_bytes(n_rows: int, n_columns: int, k: int) -> int:

@@ -32,7 +32,6 @@ class Layout:
     positions: dict[str, int]
     names: list[str]
     first_row: int = 0
-    has_header: bool = True
 
 
 def _plain(name: str) -> str:
@@ -75,15 +74,16 @@ def from_rows(rows: Sequence[Row], choices: Choices) -> Layout:
         (at, [cell or "" for cell in row]) for at, row in enumerate(rows) if sum(map(bool, row)) > 1
     ]
     if not full:
-        raise ValueError("it has no row with two columns; if it should, set --separator")
+        raise ValueError("it has no row with two columns: set --separator, or close an open quote")
     by_name = {role: choice for role, choice in choices.items() if not _is_position(choice)}
     # A title may mention a user; the header is the row that names the most roles.
     named = [sum(bool(_matches(*pair, row)) for pair in by_name.items()) for _, row in full[:20]]
     at, first = full[named.index(max(named))]
     if max(named) or not _is_data(first, [row for _, row in full[1:]], choices):
-        return Layout(from_names(first, choices).positions, first, at + 1)
+        header = first[: _width(first)]
+        return Layout(from_names(header, choices).positions, header, at + 1)
 
-    width = max(at for _, row in full for at, cell in enumerate(row) if cell) + 1
+    width = max(_width(row) for _, row in full)
     usual: list[str] = list(choices)
     if "time" in choices and width == 3 and not _looks_like_rating(first[2]):
         usual.remove("rating")
@@ -92,7 +92,11 @@ def from_rows(rows: Sequence[Row], choices: Choices) -> Layout:
     by_position = {role: usual.index(role) + 1 for role in usual[:width]}
     chosen = {role: choice or by_position.get(role) for role, choice in choices.items()}
     names = [f"column {number + 1}" for number in range(width)]
-    return Layout(from_names(names, chosen).positions, names, at, has_header=False)
+    return Layout(from_names(names, chosen).positions, names, at)
+
+
+def _width(row: Sequence[str]) -> int:
+    return max(at for at, cell in enumerate(row) if cell) + 1
 
 
 def _is_data(first: Sequence[str], later: Sequence[Sequence[str]], choices: Choices) -> bool:

@@ -23,6 +23,7 @@ from .limits import check_file_size
 
 _PREVIEW_ROWS = 200
 _SPARE_COLUMNS = 2
+_LAST_LINE = "RecBoleSgdeEndOfTable"  # added to the copy, to see that DuckDB reaches it
 
 
 def _open_zip(path: Path, mode: str, **text: Any) -> IO[Any]:
@@ -35,7 +36,7 @@ def _open_zip(path: Path, mode: str, **text: Any) -> IO[Any]:
 
 
 _OPENERS: dict[str, Callable[..., IO[Any]]] = {
-    ".gz": gzip.open,  # type: ignore[dict-item]
+    ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zip": _open_zip,
@@ -52,17 +53,15 @@ class FileColumns:
     def __getitem__(self, role: str) -> pd.Series:
         if role == "time":  # nearly all distinct, so a dictionary would not pay
             query = "SELECT count(time) = count(TRY_CAST(time AS DOUBLE)) FROM rows"
-            kind = "DOUBLE" if self.database.execute(query).fetchone()[0] else "VARCHAR"
+            kind = "DOUBLE" if self.database.execute(query).fetchall()[0][0] else "VARCHAR"
             return self.database.execute(f"SELECT time::{kind} FROM rows").df().iloc[:, 0]
-        # Only the distinct values become Python strings.
-        self.database.execute(
-            f"CREATE TYPE \"{role}s\" AS ENUM (SELECT coalesce(\"{role}\", '') FROM rows UNION SELECT '')"
-        )
-        coded = self.database.execute(f'SELECT "{role}"::"{role}s" FROM rows').df().iloc[:, 0]
-        if not self.trims:
-            return coded
-        merged, trimmed = pd.factorize(coded.cat.categories.str.strip())
-        return pd.Series(pd.Categorical.from_codes(np.append(merged, -1)[coded.cat.codes], trimmed))
+        # Only the distinct values become Python strings. The rows arrive as their hashes.
+        distinct = f'SELECT DISTINCT "{role}" AS text, hash("{role}") AS key FROM rows'
+        known = self.database.execute(distinct).df()
+        keys = self.database.execute(f'SELECT hash("{role}") AS key FROM rows').fetchnumpy()["key"]
+        merged, texts = pd.factorize(known["text"].str.strip() if self.trims else known["text"])
+        codes = merged[pd.Index(known["key"]).get_indexer(keys)]  # raises if two hashes collide
+        return pd.Series(pd.Categorical.from_codes(codes, texts))
 
 
 @contextmanager
@@ -134,13 +133,13 @@ def _load(
         layout = columns.from_names(database.read_json(str(copy)).columns, choices)
         as_text = dict.fromkeys(layout.names, "VARCHAR")
         return _load_named(database, database.read_json(str(copy), columns=as_text), layout)
-    separator = separator or _unsniffable_separator(start)
-    return _load_delimited(database, copy, choices, separator, has_quotes)
+    lines = [line for line in start.split("\n") if line.strip()][:_PREVIEW_ROWS]
+    separator = separator or _unsniffable_separator(lines[len(lines) // 2 : -1] or lines)
+    return _load_delimited(database, copy, choices, separator, lines, has_quotes)
 
 
-def _unsniffable_separator(start: str) -> str | None:
+def _unsniffable_separator(lines: list[str]) -> str | None:
     """DuckDB tries commas, semicolons, tabs and bars by itself."""
-    lines = [line for line in start.split("\n")[:-1] or [start] if line.strip()][-20:]
     if all("::" in line.split(",")[0].split("\t")[0] for line in lines):
         return "::"
     return None if any(re.search(r"[,;|\t]", line) for line in lines) else " "
@@ -157,20 +156,24 @@ def _load_named(database: Any, relation: Any, layout: columns.Layout) -> FileCol
 
 
 def _load_delimited(
-    database: Any, copy: Path, choices: columns.Choices, separator: str | None, has_quotes: bool
+    database: Any, copy: Path, choices: columns.Choices, separator: str | None, lines: list[str], has_quotes: bool
 ) -> FileColumns:
     quote = "" if separator == "::" else '"'
     named = {"delim": "\t" if separator == r"\t" else separator} if separator else {}
     sniff = (
         "SELECT Delimiter, Escape, len(Columns) FROM sniff_csv($file, quote = $quote, comment = '',"
-        " all_varchar = true, ignore_errors = true, sample_size = 2048"
+        " all_varchar = true, ignore_errors = true"
         + (", delim = $delim)" if named else ")")
     )
-    found = database.execute(sniff, {"file": str(copy), "quote": quote, **named}).fetchone()
-    separator, escape, width = found
+    sample = copy.with_name("sample")
+    sample.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    found = database.execute(sniff, {"file": str(sample), "quote": quote, **named}).fetchall()
+    separator, escape, width = found[0]
     # Read from the first line, padding short rows and with room for long ones, so that the
     # sniffer's guesses about the rest can lose no row.
-    width += _SPARE_COLUMNS
+    width = max(width, *(line.count(separator) + 1 for line in lines)) + _SPARE_COLUMNS
+    with copy.open("a", encoding="utf-8", newline="\n") as text:
+        text.write(f"\n{_LAST_LINE}\n")
     relation = database.read_csv(
         str(copy),
         auto_detect=False,
@@ -185,9 +188,12 @@ def _load_delimited(
     layout = columns.from_rows(relation.limit(_PREVIEW_ROWS).fetchall(), choices)
     chosen = [f'cell{at} AS "{role}"' for role, at in layout.positions.items()]
     spare = ", ".join(f"cell{at}" for at in range(len(layout.names), width)) or "NULL"
-    relation.project(", ".join([*chosen, f"coalesce({spare}) AS spare"])).create("rows")
+    checks = [f"coalesce({spare}) AS spare", f"cell0 = '{_LAST_LINE}' AS is_last"]
+    relation.project(", ".join(chosen + checks)).create("rows")
+    if not database.execute("DELETE FROM rows WHERE is_last").fetchall()[0][0]:
+        raise ValueError("a quote is never closed, and swallows the rest of the file")
     database.execute("DELETE FROM rows WHERE rowid < ?", [layout.first_row])
     overlong = "SELECT rowid + 1, spare FROM rows WHERE trim(spare) != '' ORDER BY rowid LIMIT 1"
-    if row := database.execute(overlong).fetchone():
-        raise ValueError(f"row {row[0]} has more cells than the header, from {row[1]!r} on")
+    for number, cell in database.execute(overlong).fetchall():
+        raise ValueError(f"row {number} has more cells than the header, from {cell!r} on")
     return FileColumns(database, layout, trims=True)

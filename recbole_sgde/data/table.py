@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from .files import FilePath, replacing
 from .reading import open_columns
 from .values import encode_ids, parse_ratings, parse_times
 
-Source = FilePath | pd.DataFrame | scipy.sparse.spmatrix | scipy.sparse.sparray
+Source: TypeAlias = FilePath | pd.DataFrame | scipy.sparse.spmatrix | scipy.sparse.sparray
 
 
 @dataclass(frozen=True)

@@ -6,25 +6,14 @@ from typing import Any
 
 from .comparison import Comparison
 
-_COLOURS = [
-    "#2563eb",
-    "#ea580c",
-    "#16a34a",
-    "#dc2626",
-    "#9333ea",
-    "#92400e",
-    "#db2777",
-    "#475569",
-    "#ca8a04",
-    "#0891b2",
-    "#65a30d",
-    "#0f172a",
-]
 Trace = dict[str, Any]
 
 
 def charts(comparison: Comparison) -> list[dict[str, Any]]:
-    colours = dict(zip(comparison.finished, cycle(_COLOURS), strict=False))
+    from plotly.colors import qualitative
+
+    palette = cycle(qualitative.D3 + qualitative.Dark2)
+    colours = dict(zip(comparison.finished, palette, strict=False))
     rows = [row for row in comparison.table.to_dict("records") if row["model"] in colours]
     metric, groups = comparison.metric, comparison.by_activity
 

@@ -52,6 +52,8 @@ def compare(
     model's name is for that model alone. The limits are for each run, in seconds and gigabytes.
     """
     classes = [registry.find_model(m) if isinstance(m, str) else m for m in dict.fromkeys(models)]
+    for cls in classes:
+        registry.adopt(cls, always=True)
     common, sections = split_sections(config_files, config_dict)
     for name, section in sections.items():
         require_same_rows(section, f"the section for {name}")

@@ -139,7 +139,8 @@ class Comparison:
     @property
     def method(self) -> str:
         tested = (
-            f" p: paired t-test over users on {self.metric} against {self.reference}, Holm-corrected."
+            f" p: paired t-test over users on {self.metric} against {self.reference}, "
+            "Holm-corrected."
             if self.p_values
             else ""
         )

@@ -50,7 +50,7 @@ def fair_config(model: str | type, dataset: str, settings: Mapping[str, Any]) ->
 
 
 def identity(config: Config) -> dict[str, Any]:
-    """Everything besides the data on which a run's result depends, the model's own code included."""
+    """What a run's result depends on besides the data, a user's own model code included."""
     settings = {key: value for key, value in settings_of(config).items() if key not in _NO_EFFECT}
     own_code = [
         (

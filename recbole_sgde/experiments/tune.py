@@ -47,6 +47,7 @@ def tune(
     """Run trials until there are `trials`. With `output`, write the winner as YAML, and resume
     from the journal beside it. Settings that the caller gives stay fixed."""
     import optuna
+    from optuna.storages.journal import JournalFileBackend
 
     if trials < 1:
         raise ValueError(f"trials must be at least 1, not {trials}")
@@ -59,7 +60,7 @@ def tune(
     storage = None
     if output is not None:
         Path(output).parent.mkdir(parents=True, exist_ok=True)
-        journal = optuna.storages.journal.JournalFileBackend(f"{output}.trials")
+        journal = JournalFileBackend(f"{output}.trials")
         storage = optuna.storages.JournalStorage(journal)
     # The settings under search do not name the study, so shipping the winner does not restart it.
     fixed = {key: value for key, value in identity(config).items() if key not in distributions}

@@ -1,6 +1,7 @@
 """What all our models share: a training graph, seeded draws, and ranking."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
@@ -61,7 +62,7 @@ class GraphRecommender(GeneralRecommender):
     def decompose(
         self, dataset: Any, alpha: float, k: int, tolerance: float = TOLERANCE
     ) -> Factors:
-        """The normalised graph's SVD. Tuning trials share one for each alpha, and cut it to size."""
+        """The normalised graph's SVD. Tuning trials share one for each alpha, cut to size."""
         shared = getattr(dataset, "spectra", None)
         if shared is not None and alpha in shared and len(shared[alpha].s) >= k:
             return Factors(*(part[..., :k].clone() for part in shared[alpha]))
@@ -92,7 +93,7 @@ class GraphRecommender(GeneralRecommender):
         raise NotImplementedError
 
     def skip_training(self, config: Any) -> None:
-        """Declare the model complete. RecBole's own Trainer still wants a parameter and an epoch."""
+        """Declare the model complete. RecBole's Trainer still wants a parameter and an epoch."""
         self.needs_training = False
         self.placeholder = torch.nn.Parameter(torch.zeros(1, device=self.device))
         config["epochs"] = 1
@@ -109,7 +110,9 @@ class GraphRecommender(GeneralRecommender):
         return self.sampler.by_user(self.graph.nnz)
 
     def batches(self, size: int) -> Iterator[dict[str, Tensor]]:
-        for triples in self.draw_epoch().split(size, dim=1):
+        """Of equal size, at most `size`: a short last batch would give its rows a huge step."""
+        epoch = self.draw_epoch()
+        for triples in epoch.tensor_split(math.ceil(epoch.shape[1] / size), dim=1):
             yield dict(zip((self.USER_ID, self.ITEM_ID, self.NEG_ITEM_ID), triples, strict=True))
 
     def triples(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
@@ -123,7 +126,7 @@ class GraphRecommender(GeneralRecommender):
         """Drop the named cached properties, or all of them."""
         for name in names or list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
         saved = state.get(prefix + "data_digest")

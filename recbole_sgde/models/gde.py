@@ -167,8 +167,16 @@ class GDE(FactorRecommender):
         return (softplus(negative - positive).sum() + self.settings.reg_weight * l2) / len(users)
 
     def _stable_rate(self, config: Any) -> float:
-        """A step moves a row by the rate times the squared weight, over the rows that share it."""
+        """Small enough for the node that one row moves most, and for the smoothest feature."""
         if config["learner"].lower() != "sgd":
             return 0.001
-        sharing = min(config["train_batch_size"], self.n_users, self.n_items)
-        return sharing / max(1.0, math.exp(2 * self.settings.beta))
+        sides = (self.user_embedding, self.item_embedding)
+        leverage = max(
+            float((rows * side.weights.T).square().sum(1).max())
+            for side in sides
+            for rows in side.basis.split(1024)
+        )
+        steepest = max(float(side.weights.max()) ** 2 for side in sides)
+        # A batch's mean loss gives each node about one part in this many.
+        parts = min(config["train_batch_size"], self.n_users - 1, self.n_items - 1)
+        return parts * min((1 - self.settings.momentum) / max(2 * leverage, 1e-9), 5 / steepest)

@@ -1,7 +1,7 @@
 """RSGDE: Peng, Sugiyama and Mine, section 4.3."""
 
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import NonNegativeFloat
 
@@ -20,7 +20,7 @@ class RSGDE(SGDE):
     The noise is the same for every component, so it drowns the weak ones first.
     """
 
-    settings_class = RSGDESettings
+    settings_class: ClassVar[type[RSGDESettings]] = RSGDESettings
 
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)

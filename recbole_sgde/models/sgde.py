@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -34,7 +34,7 @@ class SGDE(FactorRecommender):
     P, sigma and Q are the top singular triplets of `(D_u + alpha)^-1/2 R (D_i + alpha)^-1/2`.
     """
 
-    settings_class = SGDESettings
+    settings_class: ClassVar[type[SGDESettings]] = SGDESettings
     shards_users = True
     noise_std = 0.0
 
@@ -54,6 +54,7 @@ class SGDE(FactorRecommender):
         self.register_buffer("item_factors", item_factors)
         self.register_buffer("user_factors", self._user_factors(self.graph))
         self.feature_power = self._feature_power()
+        self.moment: Tensor | None = None
 
         if self.settings.learn_projection:
             start = torch.empty(k, self.settings.embedding_size, device=self.device)
@@ -83,7 +84,7 @@ class SGDE(FactorRecommender):
         return self._factor_messages() @ (self.weights[:, None] * self.projection)
 
     def comparisons(self, users: Tensor, liked: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
-        """(3, n, terms) rows of `features` for anchor, nearer and farther, and each term's weight."""
+        """(3, n, terms) rows of `features`: anchor, nearer, farther. And each term's weight."""
         first_item = self.graph.shape[0]
         nodes = torch.stack([users, liked + first_item, other + first_item])
         return nodes[:, :, None], torch.ones(1, device=users.device)
@@ -115,15 +116,17 @@ class SGDE(FactorRecommender):
         triples = self.sampler.by_user(n_steps * own)
         nodes, term_weights = self.comparisons(*triples)
 
-        # The L2 term is quadratic in W, so one K x K matrix holds its mean over the epoch.
-        moment = self.team.sum(second_moment(self.features, nodes[:, :, 0])) / n_steps / sum(shares)
-        moment.diagonal().add_(3 * self.noise_std**2)
+        # The L2 term is quadratic in W, so one K x K matrix holds its mean over an epoch.
+        if self.moment is None:
+            total = self.team.sum(second_moment(self.features, nodes[:, :, 0]))
+            self.moment = total / (n_steps * sum(shares))
+            self.moment.diagonal().add_(3 * self.noise_std**2)
         return descend(
             self.projection,
             self.features,
             nodes.view(3, n_steps, own * len(term_weights)),
             term_weights.repeat(own) / sum(shares),
-            self.settings.reg_weight * moment,
+            self.settings.reg_weight * self.moment,
             self.noise_std,
             learning_rate,
             self.generator,
@@ -142,7 +145,7 @@ class SGDE(FactorRecommender):
         return state
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        if self.team.size > 1:
+        if self.team.size > 1 and prefix + "user_factors" in state:
             state[prefix + "user_factors"] = state[prefix + "user_factors"][self.team.share]
         super()._load_from_state_dict(state, prefix, *args)
 

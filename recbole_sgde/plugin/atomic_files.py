@@ -38,6 +38,7 @@ def read_atomic_file(
                 header=0,
                 names=list(types),
                 dtype=dtypes,
+                low_memory=len(separator) > 1,  # or the categories of every chunk are merged anew
                 keep_default_na=False,
                 na_values=blanks,
                 **options,

@@ -151,7 +151,7 @@ class InteractionDataset(Dataset):
         else:
             return self._split_by_recbole(order)
         grouped = splitting.in_recbole_order(users)
-        order, parts = order[grouped], parts[grouped]
+        order, parts = order[grouped], parts.byte()[grouped]
         return [order[parts == part] for part in range(3)]
 
     def _row_order(self, generator: torch.Generator) -> Tensor:
@@ -240,11 +240,17 @@ class InteractionDataset(Dataset):
             frame = frame[~nameless].copy()
         return frame
 
+    def _filter_inter_by_user_or_item(self) -> None:
+        if self.user_feat is not None or self.item_feat is not None:  # else it only copies the rows
+            super()._filter_inter_by_user_or_item()
+
     def _remove_duplication(self) -> None:
         rows = self.inter_feat
         users, items = (
             rows[field].cat.codes.to_numpy() for field in (self.uid_field, self.iid_field)
         )
+        if latest_of_repeats(users, items, []).all():
+            return
         keeps_first = self.config["rm_dup_inter"] == "first"
         recency = rows[_TIME].fillna(-np.inf).to_numpy() if _TIME in rows else np.zeros(len(rows))
         priorities = [np.arange(len(rows)), recency]
@@ -252,13 +258,12 @@ class InteractionDataset(Dataset):
         if _PART in rows:
             priorities.append(-rows[_PART].to_numpy())
         keep = latest_of_repeats(users, items, priorities)
-        if not keep.all():
-            message = f"merged {(~keep).sum()} repeated rows"
-            if _PART in rows:
-                distinct = len(rows.drop_duplicates([self.uid_field, self.iid_field, _PART]))
-                message += f"; {distinct - keep.sum()} pairs left a later file for an earlier one"
-            self.logger.warning(message)
-            self.inter_feat = rows[keep].copy()
+        message = f"merged {(~keep).sum()} repeated rows"
+        if _PART in rows:
+            distinct = len(rows.drop_duplicates([self.uid_field, self.iid_field, _PART]))
+            message += f"; {distinct - keep.sum()} pairs left a later file for an earlier one"
+        self.logger.warning(message)
+        self.inter_feat = rows[keep].copy()
 
     def _filter_by_inter_num(self) -> None:
         intervals = {str(self.config[f"{side}_inter_num_interval"]) for side in ("user", "item")}

@@ -109,6 +109,7 @@ def repair_device_choice() -> None:
         return
 
     def init_device(self: Config) -> None:
+        """Obeys use_gpu."""
         settings = self.final_config_dict
         if "local_rank" in settings:  # RecBole's own launcher
             original(self)

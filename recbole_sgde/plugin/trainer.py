@@ -141,7 +141,7 @@ class FastTrainer(Trainer):
         last_save = time.monotonic()
         with ExitStack() as stack:
             board = stack.enter_context(closing(self.tensorboard)) if verbose else None
-            bar = tqdm(epochs, "Training", unit="epoch", leave=False, disable=not show_progress)
+            bar = tqdm(epochs, "Training", unit="epoch", leave=False, disable=None if show_progress else True)
             for done in stack.enter_context(bar):
                 report = {"train_loss": self._checked_epoch(train_data, done - 1)} if trains else {}
                 if not validates:
@@ -222,7 +222,8 @@ class FastTrainer(Trainer):
         total = sum(loss) if isinstance(loss, tuple) else loss
         if not math.isfinite(total):
             raise ValueError(
-                f"the loss diverged in epoch {epoch + 1}: lower learning_rate from {self.learning_rate:g}"
+                f"the loss diverged in epoch {epoch + 1}: "
+                f"lower learning_rate from {self.learning_rate:g}"
             )
         self.train_loss_dict[epoch] = total
         return total
