@@ -8,8 +8,16 @@ from recbole_sgde.core.shortlist import even_mix
 
 from .common import SEEDS, Runs, flags, publish, spread, table
 
-DATASETS = {"ml-1m-paper": 20, "gowalla-paper": 20, "gowalla-lightgcn": 20, "yelp2018-lightgcn": 20, "ml-1m": 10, "ml-100k-paper": 20, "citeulike-paper": 20}
-ABLATED = ("ml-1m", "ml-1m-paper", "citeulike-paper")
+DATASETS = {
+    "ml-1m-paper": 20,
+    "gowalla-paper": 20,
+    "gowalla-lightgcn": 20,
+    "yelp2018-lightgcn": 20,
+    "ml-1m": 10,
+    "ml-100k-paper": 20,
+    "citeulike-paper": 20,
+}
+ABLATED = ("ml-1m-paper", "citeulike-paper")
 
 
 class EvenMix(AutoSGDE):
@@ -37,7 +45,15 @@ def accuracy(runs: Runs) -> str:
         # AutoSGDE has no epochs to choose, so the fit that only reports on validation is skipped.
         results = [runs.test("AutoSGDE", dataset, seed=seed, eval_step=0) for seed in SEEDS[:3]]
         seconds = [f"{results[0]['seconds'][stage]:.0f} s" for stage in ("model", "test")]
-        rows.append([f"`{dataset}`", k, spread(results, f"ndcg@{k}"), spread(results, f"recall@{k}"), *seconds])
+        rows.append(
+            [
+                f"`{dataset}`",
+                k,
+                spread(results, f"ndcg@{k}"),
+                spread(results, f"recall@{k}"),
+                *seconds,
+            ]
+        )
     return table(["Dataset", "k", "NDCG@k", "Recall@k", "Fit", "Rank and score"], rows)
 
 
@@ -52,7 +68,10 @@ def ablation(runs: Runs) -> str:
     }
     datasets = list(filter(runs.has, ABLATED))
     rows = [
-        [name, *(spread([runs.test(model, d, eval_step=0)], f"ndcg@{DATASETS[d]}") for d in datasets)]
+        [
+            name,
+            *(spread([runs.test(model, d, eval_step=0)], f"ndcg@{DATASETS[d]}") for d in datasets),
+        ]
         for name, model in variants.items()
     ]
     return table(["NDCG", *(f"`{dataset}`" for dataset in datasets)], rows)

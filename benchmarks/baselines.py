@@ -19,13 +19,16 @@ SETTINGS = Path(__file__).parent / "settings"
 OURS = ["SGDE", "RSGDE", "CSGDE", "GDE", "GCNE", "AutoSGDE"]
 USUAL = ["Pop", "ItemKNN", "BPR", "EASE", "LightGCN", "SGL"]
 
-# For each dataset: the number of seeds, and each model's trials. 0 runs the shipped settings.
+# For each dataset: the number of seeds, and each model's trials. 0 runs the starting settings.
 PLANS = {
-    "ml-100k": (3, dict(zip(OURS + USUAL, [20, 20, 20, 6, 6, 0, 0, 8, 6, 8, 6, 3], strict=True))),
-    "ml-1m-paper": (1, dict(zip(OURS + USUAL, [0, 0, 0, 0, 6, 0, 0, 6, 6, 6, 6, 0], strict=True))),
-    "ml-1m": (3, {"SGDE": 12, "RSGDE": 0, "CSGDE": 0, "AutoSGDE": 0, "Pop": 0, "EASE": 6}),
-    "gowalla-paper": (3, {"SGDE": 0, "RSGDE": 0, "CSGDE": 0, "AutoSGDE": 0, "Pop": 0}),
+    "ml-100k": (3, dict(zip(OURS + USUAL, [20, 5, 5, 6, 6, 0, 0, 8, 6, 8, 6, 3], strict=True))),
+    "ml-1m-paper": (1, dict(zip(OURS + USUAL, [0, 0, 0, 0, 5, 0, 0, 5, 5, 6, 5, 0], strict=True))),
+    "ml-1m": (1, {"SGDE": 10, "RSGDE": 3, "CSGDE": 0, "AutoSGDE": 0, "Pop": 0, "EASE": 6}),
+    "gowalla-paper": (1, {"SGDE": 0, "RSGDE": 0, "CSGDE": 0, "AutoSGDE": 0, "Pop": 0}),
+    "gowalla": (1, {"SGDE": 6, "RSGDE": 2, "CSGDE": 0, "Pop": 0}),
 }
+# These start from their parent's winner, and search only the settings that they add.
+PARENTS = {"RSGDE": "SGDE", "CSGDE": "RSGDE"}
 # Large batches, because each step of a graph model propagates over the whole graph.
 _GRAPH = {"train_batch_size": 16384, "learning_rate": 0.02, "stopping_step": 5, "epochs": 100}
 STARTS = {
@@ -33,7 +36,8 @@ STARTS = {
     "LightGCN": _GRAPH,
     "SGL": _GRAPH | {"train_batch_size": 4096, "n_layers": 2, "stopping_step": 3, "epochs": 30},
     "BPR": {"train_batch_size": 8192, "learning_rate": 0.005, "stopping_step": 5},
-    "GDE": {"eval_step": 3, "stopping_step": 4, "epochs": 90},
+    "GDE": {"eval_step": 3, "stopping_step": 4, "epochs": 60},
+    "SGDE": {"stopping_step": 2, "epochs": 25},
 }
 
 
@@ -42,8 +46,10 @@ def tuned_settings(dataset: str) -> dict[str, Any]:
     return yaml.safe_load(file.read_text(encoding="utf-8")) if file.exists() else {}
 
 
-def tune_model(options: Any, dataset: str, model: str, trials: int, shared: dict[str, Any]) -> dict[str, Any]:
+def tune_model(options: Any, dataset: str, model: str, chosen: dict[str, Any]) -> dict[str, Any]:
+    trials, spaces = PLANS[dataset][1][model], properties.read("search")
     start = STARTS.get(model, {}) if trials or model in USUAL else {}
+    start = chosen.get(PARENTS.get(model), start)
     if not trials:
         return start
     # GCNE without ratings is LightGCN, as a test shows, and finds its settings much sooner.
@@ -52,27 +58,43 @@ def tune_model(options: Any, dataset: str, model: str, trials: int, shared: dict
         stand_in,
         dataset,
         trials,
-        space=properties.read("search")[model],
+        space={
+            k: v for k, v in spaces[model].items() if k not in spaces.get(PARENTS.get(model), ())
+        },
         output=options.work / f"{dataset}-{model}.yaml",
-        config_dict=shared | start | extra,
+        config_dict=shared_settings(options, dataset) | start | extra,
     )
     print(dataset, model, f"{tuning.best_score:.4f}", tuning.best_settings, flush=True)
-    rounded = {k: float(f"{v:.3g}") if isinstance(v, float) else v for k, v in tuning.best_settings.items()}
+    rounded = {
+        k: float(f"{v:.3g}") if isinstance(v, float) else v for k, v in tuning.best_settings.items()
+    }
     return start | rounded
+
+
+def shared_settings(options: Any, dataset: str) -> dict[str, Any]:
+    k = 20 if dataset.endswith("-paper") else 10
+    scoring = {"metrics": ["NDCG", "Recall"], "topk": [k], "valid_metric": f"NDCG@{k}"}
+    return {"data_path": options.data_path, **scoring}
+
+
+def tune_all(options: Any, dataset: str) -> dict[str, Any]:
+    """Models that the settings file already has are not tuned again."""
+    chosen = tuned_settings(dataset)
+    for model in PLANS[dataset][1]:
+        if model not in chosen and (found := tune_model(options, dataset, model, chosen)):
+            chosen[model] = dict(found)
+            write_text(SETTINGS / f"{dataset}.yaml", yaml.safe_dump(chosen, sort_keys=False))
+    return chosen
 
 
 def main() -> None:
     options = flags(__doc__, PLANS)
     for dataset in options.only:
         seeds, budgets = PLANS[dataset]
-        k = 20 if dataset.endswith("-paper") else 10
-        shared = {"data_path": options.data_path, "metrics": ["NDCG", "Recall"], "topk": [k], "valid_metric": f"NDCG@{k}"}
-        chosen = tuned_settings(dataset)  # delete a model's section to tune it again
-        for model, trials in budgets.items():
-            if model not in chosen and (found := tune_model(options, dataset, model, trials, shared)):
-                chosen[model] = found
-                write_text(SETTINGS / f"{dataset}.yaml", yaml.safe_dump(chosen, sort_keys=False))
-        comparison = compare(list(budgets), dataset, seeds, output=options.work / dataset, config_dict=shared | chosen)
+        settings = shared_settings(options, dataset) | tune_all(options, dataset)
+        comparison = compare(
+            list(budgets), dataset, seeds, output=options.work / dataset, config_dict=settings
+        )
         trials = table(["Model", *budgets], [["Trials", *budgets.values()]])
         publish(options.docs / "benchmarks.md", dataset, f"{markdown(comparison)}\n{trials}")
 

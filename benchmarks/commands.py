@@ -18,7 +18,13 @@ def run_command(*arguments: str, **environment: str) -> Cost:
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent), **environment}
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
         start, peak = time.perf_counter(), 0
-        job = psutil.Popen([sys.executable, *arguments], cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT)
+        job = psutil.Popen(
+            [sys.executable, *arguments],
+            cwd=folder,
+            env=environment,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
         while job.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, *(p.memory_info().rss for p in (job, *job.children())))

@@ -27,8 +27,12 @@ SEEDS = (2020, 2021, 2022, 2023, 2024)
 def flags(description: str | None, parts: Iterable[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data_path", default="dataset", help="the folder of datasets")
-    parser.add_argument("--work", type=Path, default=Path("saved/benchmarks"), help="where finished runs are kept")
-    parser.add_argument("--docs", type=Path, default=DOCS, help="the pages whose tables are rewritten")
+    parser.add_argument(
+        "--work", type=Path, default=Path("saved/benchmarks"), help="where finished runs are kept"
+    )
+    parser.add_argument(
+        "--docs", type=Path, default=DOCS, help="the pages whose tables are rewritten"
+    )
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     return parser.parse_args()
 
@@ -71,7 +75,19 @@ class Runs:
 
     def test(self, model: Any, dataset: str, **settings: Any) -> dict[str, Any]:
         """The result of `recbole-sgde run`."""
-        return self._once("test", lambda config: run_experiment(config)[0], model, dataset, settings)
+        return self._once(
+            "test", lambda config: run_experiment(config)[0], model, dataset, settings
+        )
+
+    def sampled_and_full(self, model: Any, dataset: str, **settings: Any) -> list[dict[str, Any]]:
+        """One fit under `gcne-paper`, tested against 99 items and then against all."""
+
+        def both(config: RunConfig) -> list[dict[str, Any]]:
+            sampled, trainer = run_experiment(config)
+            config["eval_args"]["mode"]["test"] = "full"
+            return [sampled, {"test_result": trainer.evaluate(trainer.evaluation.part, False)}]
+
+        return self._once("both", both, model, dataset, settings)
 
     def validation(self, model: Any, dataset: str, **settings: Any) -> float:
         """The best validation score. No test row is ranked."""
@@ -85,7 +101,9 @@ class Runs:
 
         return self._once("validation", score, model, dataset, settings)
 
-    def _once(self, kind: str, job: Callable[..., Any], model: Any, dataset: str, settings: dict[str, Any]) -> Any:
+    def _once(
+        self, kind: str, job: Callable[..., Any], model: Any, dataset: str, settings: dict[str, Any]
+    ) -> Any:
         config = RunConfig(model, dataset, settings={"data_path": self.data_path, **settings})
         digest = hashlib.sha256(json.dumps([kind, identity(config)], sort_keys=True).encode())
         for file in sorted(Path(self.data_path, dataset).glob("*.inter")):

@@ -11,7 +11,12 @@ from recbole.data import create_dataset
 from recbole_sgde.core.sparse import Csr
 from recbole_sgde.plugin.config import RunConfig
 
-SIZES = {"synthetic-100k": 10**5, "synthetic-1m": 10**6, "synthetic-10m": 10**7, "synthetic-30m": 3 * 10**7}
+SIZES = {
+    "synthetic-100k": 10**5,
+    "synthetic-1m": 10**6,
+    "synthetic-10m": 10**7,
+    "synthetic-30m": 3 * 10**7,
+}
 _COMMUNITIES = 200
 
 
@@ -23,7 +28,9 @@ def synthetic_pairs(n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]
     random = np.random.default_rng(seed)
     n_users, n_items = n_rows // 30, max(n_rows // 150, 10 * _COMMUNITIES)
     activity = random.lognormal(0, 1, n_users)
-    users = np.repeat(np.arange(n_users), random.multinomial(int(1.6 * n_rows), activity / activity.sum()))
+    users = np.repeat(
+        np.arange(n_users), random.multinomial(int(1.6 * n_rows), activity / activity.sum())
+    )
     edges = (np.linspace(0, 1, _COMMUNITIES + 1) ** 1.3 * n_items).astype(int)
     homes = np.searchsorted(edges, random.integers(n_items, size=n_users), side="right") - 1
     strays = random.integers(_COMMUNITIES, size=len(users))
@@ -50,7 +57,11 @@ def dataset_settings(name: str, options: Any) -> dict[str, Any]:
 
 
 def configure(model: str, name: str, options: Any, **settings: Any) -> RunConfig:
-    return RunConfig(model, name, settings={**dataset_settings(name, options), "show_progress": False, **settings})
+    return RunConfig(
+        model,
+        name,
+        settings={**dataset_settings(name, options), "show_progress": False, **settings},
+    )
 
 
 def whole_split(config: RunConfig) -> tuple[Any, Any]:

@@ -12,9 +12,24 @@ import scipy.stats
 from .common import SEEDS, Runs, flags, publish, spread, table
 
 TABLE_3 = {  # nDCG@20, and the "Recall@20" that is our CappedRecall
-    "ml-1m-paper": {"SGDE": (0.5730, 0.5445), "RSGDE": (0.5771, 0.5468), "CSGDE": (0.5798, 0.5502), "GDE": (0.5681, 0.5376)},
-    "gowalla-paper": {"SGDE": (0.1607, 0.1428), "RSGDE": (0.1690, 0.1485), "CSGDE": (0.1712, 0.1496), "GDE": (0.1632, 0.1449)},
-    "yelp-paper": {"SGDE": (0.0877, 0.0880), "RSGDE": (0.0919, 0.0924), "CSGDE": (0.0938, 0.0939), "GDE": (0.0850, 0.0860)},
+    "ml-1m-paper": {
+        "SGDE": (0.5730, 0.5445),
+        "RSGDE": (0.5771, 0.5468),
+        "CSGDE": (0.5798, 0.5502),
+        "GDE": (0.5681, 0.5376),
+    },
+    "gowalla-paper": {
+        "SGDE": (0.1607, 0.1428),
+        "RSGDE": (0.1690, 0.1485),
+        "CSGDE": (0.1712, 0.1496),
+        "GDE": (0.1632, 0.1449),
+    },
+    "yelp-paper": {
+        "SGDE": (0.0877, 0.0880),
+        "RSGDE": (0.0919, 0.0924),
+        "CSGDE": (0.0938, 0.0939),
+        "GDE": (0.0850, 0.0860),
+    },
 }
 STUDIED = ("ml-1m-paper", "gowalla-paper")
 RATED = ("ml-latest-small", "book-crossing-subset", "amazon-rated")
@@ -24,12 +39,40 @@ GCNE_GRID = [{"n_layers": layers, "reg_weight": l2} for layers in (2, 3) for l2 
 def table_3(runs: Runs, models: tuple[str, ...]) -> str:
     rows = []
     for dataset, model in itertools.product(filter(runs.has, TABLE_3), models):
-        seeds = SEEDS[:1] if model == "GDE" and dataset != "ml-1m-paper" else SEEDS[:3]
-        results = [runs.test(model, dataset, seed=seed) for seed in seeds]
+        # GDE's SVD of Gowalla takes minutes, so it gets one seed and one fit, for the 56 epochs
+        # that validation rows choose with that seed.
+        brief = (
+            {"eval_step": 0, "epochs": 56} if (model, dataset) == ("GDE", "gowalla-paper") else {}
+        )
+        seeds = SEEDS[: 1 if brief else 3]
+        results = [runs.test(model, dataset, seed=seed, **brief) for seed in seeds]
         ndcg, recall = TABLE_3[dataset][model]
         gap = statistics.mean(r["test_result"]["ndcg@20"] for r in results) / ndcg - 1
-        rows.append([f"`{dataset}`", model, f"{ndcg:.4f}", spread(results, "ndcg@20"), f"{gap:+.1%}", f"{recall:.4f}", spread(results, "cappedrecall@20"), len(seeds)])
-    return table(["Split", "Model", "nDCG@20, paper", "Ours", "Gap", "Recall@20, paper", "Our CappedRecall@20", "Seeds"], rows)
+        rows.append(
+            [
+                f"`{dataset}`",
+                model,
+                f"{ndcg:.4f}",
+                spread(results, "ndcg@20"),
+                f"{gap:+.1%}",
+                f"{recall:.4f}",
+                spread(results, "cappedrecall@20"),
+                len(seeds),
+            ]
+        )
+    return table(
+        [
+            "Split",
+            "Model",
+            "nDCG@20, paper",
+            "Ours",
+            "Gap",
+            "Recall@20, paper",
+            "Our CappedRecall@20",
+            "Seeds",
+        ],
+        rows,
+    )
 
 
 def study(runs: Runs, model: str, variants: list[dict[str, Any]]) -> str:
@@ -49,7 +92,14 @@ def one_setting(model: str, key: str, *values: Any) -> Any:
 def alpha_and_k(runs: Runs) -> str:
     sizes = (30, 90, 200)
     rows = [
-        [f"`{dataset}`", alpha, *(spread([runs.test("SGDE", dataset, alpha=alpha, n_components=k)], "ndcg@20") for k in sizes)]
+        [
+            f"`{dataset}`",
+            alpha,
+            *(
+                spread([runs.test("SGDE", dataset, alpha=alpha, n_components=k)], "ndcg@20")
+                for k in sizes
+            ),
+        ]
         for dataset, alpha in itertools.product(filter(runs.has, STUDIED), (0, 3, 10))
     ]
     return table(["Split", "`alpha`", *(f"K = {k}" for k in sizes)], rows)
@@ -57,8 +107,17 @@ def alpha_and_k(runs: Runs) -> str:
 
 def gcne_settings(runs: Runs, dataset: str, use_ratings: bool) -> dict[str, Any]:
     """The best of the same grid for both models, on validation rows."""
-    fixed = {"protocol": "gcne-paper", "use_ratings": use_ratings, "train_batch_size": 16384, "learning_rate": 0.02, "eval_step": 3, "stopping_step": 4}
-    return max((fixed | point for point in GCNE_GRID), key=lambda s: runs.validation("GCNE", dataset, **s))
+    fixed = {
+        "protocol": "gcne-paper",
+        "use_ratings": use_ratings,
+        "train_batch_size": 16384,
+        "learning_rate": 0.02,
+        "eval_step": 3,
+        "stopping_step": 4,
+    }
+    return max(
+        (fixed | point for point in GCNE_GRID), key=lambda s: runs.validation("GCNE", dataset, **s)
+    )
 
 
 def gcne(runs: Runs) -> str:
@@ -67,15 +126,36 @@ def gcne(runs: Runs) -> str:
         scores = {}
         for name, use_ratings in (("LightGCN", False), ("GCNE", True)):
             settings = gcne_settings(runs, dataset, use_ratings)
-            sampled, full = (
-                [runs.test("GCNE", dataset, seed=seed, **settings, eval_args={"mode": {"valid": "uni99", "test": mode}}) for seed in SEEDS]
-                for mode in ("uni99", "full")
-            )
+            both = [runs.sampled_and_full("GCNE", dataset, seed=s, **settings) for s in SEEDS]
+            sampled, full = zip(*both, strict=True)
             scores[name] = [result["test_result"]["ndcg@10"] for result in sampled]
             p_value = f"{scipy.stats.ttest_rel(*scores.values()).pvalue:.2f}" if use_ratings else ""
             chosen = f"{settings['n_layers']}, {settings['reg_weight']}"
-            rows.append([f"`{dataset}`", name, chosen, spread(sampled, "recall@10"), spread(sampled, "ndcg@10"), p_value, spread(full, "recall@10"), spread(full, "ndcg@10")])
-    return table(["Dataset", "Model", "Layers, L2", "Recall@10", "NDCG@10", "p", "Recall@10, all items", "NDCG@10, all items"], rows)
+            rows.append(
+                [
+                    f"`{dataset}`",
+                    name,
+                    chosen,
+                    spread(sampled, "recall@10"),
+                    spread(sampled, "ndcg@10"),
+                    p_value,
+                    spread(full, "recall@10"),
+                    spread(full, "ndcg@10"),
+                ]
+            )
+    return table(
+        [
+            "Dataset",
+            "Model",
+            "Layers, L2",
+            "Recall@10",
+            "NDCG@10",
+            "p",
+            "Recall@10, all items",
+            "NDCG@10, all items",
+        ],
+        rows,
+    )
 
 
 def gcne_sizes(runs: Runs) -> str:
@@ -83,7 +163,15 @@ def gcne_sizes(runs: Runs) -> str:
     rows = [["MovieLens, paper", 0.4601, 0.4633, 0.4649, 0.4699]]
     for dataset in filter(runs.has, RATED):
         settings = gcne_settings(runs, dataset, True)
-        rows.append([f"`{dataset}`", *(spread([runs.test("GCNE", dataset, **settings, embedding_size=d)], "ndcg@10") for d in sizes)])
+        rows.append(
+            [
+                f"`{dataset}`",
+                *(
+                    spread([runs.test("GCNE", dataset, **settings, embedding_size=d)], "ndcg@10")
+                    for d in sizes
+                ),
+            ]
+        )
     return table(["`embedding_size`", *sizes], rows)
 
 
@@ -94,9 +182,13 @@ PARTS = {
     "gde": lambda runs: table_3(runs, ("GDE",)),
     "alpha": alpha_and_k,
     "beta": one_setting("SGDE", "beta", -2, 0, 1, 2, 4),
-    "weighting": lambda runs: study(runs, "SGDE", [{"weighting": w, "beta": b} for w, b in WEIGHTINGS]),
+    "weighting": lambda runs: study(
+        runs, "SGDE", [{"weighting": w, "beta": b} for w, b in WEIGHTINGS]
+    ),
     "noise": one_setting("RSGDE", "noise_std", 0, 0.01, 0.02, 0.03, 0.06),
-    "contrast": lambda runs: study(runs, "CSGDE", [{"user_cl_weight": u, "item_cl_weight": i} for u, i in CONTRASTS]),
+    "contrast": lambda runs: study(
+        runs, "CSGDE", [{"user_cl_weight": u, "item_cl_weight": i} for u, i in CONTRASTS]
+    ),
     "hops": one_setting("CSGDE", "n_hops", 1, 2, 3),
     "gcne": gcne,
     "sizes": gcne_sizes,

@@ -74,7 +74,10 @@ def svd(options: Any, dataset: str, alpha: float, k: int) -> list[list[str]]:
         u, s, vt = randomized_svd(matrix, k, n_oversamples=k, n_iter=iterations, random_state=0)
         return u, s, vt.T
 
-    peers |= {"torch": iterated(matrix, by_torch, limit), "scikit-learn": iterated(matrix, by_sklearn, limit)}
+    peers |= {
+        "torch": iterated(matrix, by_torch, limit),
+        "scikit-learn": iterated(matrix, by_sklearn, limit),
+    }
     name = min((name for name in peers if peers[name]), key=lambda name: peers[name].seconds)
     return [race(case, ours, peers[name], 1, name)]
 
@@ -128,5 +131,9 @@ PARTS = {
             ("synthetic-10m", 3, 64),
         ],
     ),
-    "ranking": (RACE, ranking, [("gowalla-paper", False, 8), ("gowalla", False, 8), ("gowalla-paper", True, 1)]),
+    "ranking": (
+        RACE,
+        ranking,
+        [("gowalla-paper", False, 8), ("gowalla", False, 8), ("gowalla-paper", True, 1)],
+    ),
 }

@@ -40,7 +40,16 @@ def gpu_targets(options: Any) -> list[list[str]]:
     warm = measure(lambda: new_trainer(config, rows).choose_epochs(rows), 5)
     users, items = synthetic_pairs(10**8)
     matrix = scipy.sparse.csr_matrix((torch.ones(len(users)).numpy(), (users, items)))
-    large = measure(lambda: sum(map(len, Recommender.fit(matrix, "SGDE", train_batch_size=65536, epochs=3).recommend_in_chunks())))
+    large = measure(
+        lambda: sum(
+            map(
+                len,
+                Recommender.fit(
+                    matrix, "SGDE", train_batch_size=65536, epochs=3
+                ).recommend_in_chunks(),
+            )
+        )
+    )
     return [
         ["SVD and 8 epochs of SGDE, `gowalla-paper`", duration(warm.seconds), "0.3 s"],
         ["Fit and rank 100 million interactions", duration(large.seconds), "60 s"],

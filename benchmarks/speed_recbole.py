@@ -96,7 +96,9 @@ def gcne_epoch(options: Any, dataset: str) -> Rows:
 
 def gde_epoch(options: Any, dataset: str) -> Rows:
     """Times do not depend on the basis's values, so a random one saves the SVD."""
-    config = configure("GDE", dataset, options, restoring=True, smooth_ratio=0.1, learning_rate=1e-6)
+    config = configure(
+        "GDE", dataset, options, restoring=True, smooth_ratio=0.1, learning_rate=1e-6
+    )
     rows, _ = whole_split(config)
     trainer = new_trainer(config, rows)
     for side in trainer.model.children():
@@ -109,7 +111,10 @@ def gde_epoch(options: Any, dataset: str) -> Rows:
     filters = [torch.rand(256, size, device=device) for size in sizes]  # one batch's rows of L
 
     def dense_batch() -> None:
-        u, i, j = (torch.nn.functional.dropout(rows, 0.1) @ e for rows, e in zip(filters, free, strict=True))
+        u, i, j = (
+            torch.nn.functional.dropout(rows, 0.1) @ e
+            for rows, e in zip(filters, free, strict=True)
+        )
         torch.nn.functional.softplus((u * (j - i)).sum(1)).mean().backward()
 
     dense = measure(dense_batch, 7)
@@ -145,7 +150,9 @@ def lightgcn_accuracy(options: Any, dataset: str) -> Rows:
     config = configure("SGDE", dataset, options)
     probe = new_trainer(config, train)
     probe.choose_epochs(train, valid)
-    config["epochs"] = next((n for n, score in probe.curve if score >= peer.best_valid_score), probe.best_epochs)
+    config["epochs"] = next(
+        (n for n, score in probe.curve if score >= peer.best_valid_score), probe.best_epochs
+    )
 
     def fit() -> Any:
         trainer = new_trainer(config, train)
@@ -154,7 +161,9 @@ def lightgcn_accuracy(options: Any, dataset: str) -> Rows:
 
     ours = measure(fit, 3)
     scores = [t.evaluate(test, load_best_model=False)["ndcg@20"] for t in (ours.result, peer)]
-    case = f"SGDE ({config['epochs']} epochs, NDCG@20 {scores[0]:.3f}) to LightGCN's best, `{dataset}`"
+    case = (
+        f"SGDE ({config['epochs']} epochs, NDCG@20 {scores[0]:.3f}) to LightGCN's best, `{dataset}`"
+    )
     return [race(case, ours, cost, 200, f"({peer.best_epochs} epochs, {scores[1]:.3f})")]
 
 
@@ -177,7 +186,14 @@ def whole_command(options: Any, dataset: str, protocol: str, target: float) -> R
     flags = [f"--dataset={dataset}", f"--data_path={data_path}", f"--protocol={protocol}"]
     ours = run_command("-m", "recbole_sgde", "run", *flags)
     call = f"from benchmarks.speed_recbole import stock_run; stock_run{(data_path, dataset, protocol)!r}"
-    return [race(f"`run --dataset={dataset} --protocol={protocol}`", ours, run_command("-c", call), target)]
+    return [
+        race(
+            f"`run --dataset={dataset} --protocol={protocol}`",
+            ours,
+            run_command("-c", call),
+            target,
+        )
+    ]
 
 
 def tuning(options: Any, dataset: str) -> Rows:
@@ -186,7 +202,9 @@ def tuning(options: Any, dataset: str) -> Rows:
     ours = run_command("-m", "recbole_sgde", "tune", "--model=SGDE", "--trials=40", *flags)
     trials = tune("SGDE", dataset, 40, config_dict={"data_path": options.data_path}).trials
     start, peak = time.perf_counter(), 0.0
-    for trial in trials.dropna(subset="score")[::5].filter(regex="^(?!score|error)").to_dict("records"):
+    for trial in (
+        trials.dropna(subset="score")[::5].filter(regex="^(?!score|error)").to_dict("records")
+    ):
         settings = [f"--{key}={value}" for key, value in trial.items()]
         peak = max(peak, run_command("-m", "recbole_sgde", "run", *flags, *settings).gigabytes)
     peer = Cost((time.perf_counter() - start) * 5, peak, None)
@@ -196,7 +214,11 @@ def tuning(options: Any, dataset: str) -> Rows:
 PARTS = {
     "loading": (RACE, loading, [("gowalla",), ("ml-1m",), ("synthetic-100k",)]),
     "evaluation": (RACE, evaluation, [("gowalla",)]),
-    "epoch": (RACE, epoch, [(m, d) for d in ("gowalla-paper", "ml-1m-paper") for m in ("SGDE", "RSGDE", "CSGDE")]),
+    "epoch": (
+        RACE,
+        epoch,
+        [(m, d) for d in ("gowalla-paper", "ml-1m-paper") for m in ("SGDE", "RSGDE", "CSGDE")],
+    ),
     "gcne": (RACE, gcne_epoch, [("ml-latest-small",)]),
     "gde": (RACE, gde_epoch, [("gowalla-paper",)]),
     "autosgde": (RACE, autosgde, [("gowalla-paper",)]),

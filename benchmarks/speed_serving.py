@@ -26,13 +26,20 @@ def reading(options: Any, prefix: str) -> Rows:
     users, items = synthetic_pairs(10**6)
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"userId": users, "movieId": items}).astype(str).radd(prefix)
-    frame["rating"], frame["timestamp"] = random.integers(1, 11, len(users)) / 2, random.integers(10**9, 2 * 10**9, len(users))
+    frame["rating"], frame["timestamp"] = (
+        random.integers(1, 11, len(users)) / 2,
+        random.integers(10**9, 2 * 10**9, len(users)),
+    )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "ratings.csv")
         frame.to_csv(path, index=False)
         del frame
         ours, peer = measure(lambda: read_table(path), 5), measure(lambda: pd.read_csv(path), 5)
-    return [race(f"Read a million rows, {'text' if prefix else 'numeric'} ids", ours, peer, 0.5, "pandas")]
+    return [
+        race(
+            f"Read a million rows, {'text' if prefix else 'numeric'} ids", ours, peer, 0.5, "pandas"
+        )
+    ]
 
 
 def recommending(options: Any, dataset: str) -> Rows:
@@ -40,7 +47,9 @@ def recommending(options: Any, dataset: str) -> Rows:
 
     fitted = Recommender.fit(Path(options.data_path, dataset, f"{dataset}.inter"), "SGDE")
     peer, seen = AlternatingLeastSquares(), to_scipy(fitted.model.graph)
-    peer.user_factors, peer.item_factors = (vectors.cpu().numpy() for vectors in fitted.model.vectors)
+    peer.user_factors, peer.item_factors = (
+        vectors.cpu().numpy() for vectors in fitted.model.vectors
+    )
     codes = np.arange(1, seen.shape[0])
     ids, numbers = itertools.cycle(fitted.users[::29]), itertools.cycle(codes[::29])
 
@@ -49,12 +58,26 @@ def recommending(options: Any, dataset: str) -> Rows:
         return peer.recommend(user, seen[user])
 
     return [
-        race("One user's top 10", measure(lambda: fitted.recommend(next(ids)), 1000), measure(one_by_implicit, 1000), 1, "implicit"),
-        race("Every user's top 10", measure(fitted.recommend, 5), measure(lambda: peer.recommend(codes, seen[1:]), 3), 4, "implicit"),
+        race(
+            "One user's top 10",
+            measure(lambda: fitted.recommend(next(ids)), 1000),
+            measure(one_by_implicit, 1000),
+            1,
+            "implicit",
+        ),
+        race(
+            "Every user's top 10",
+            measure(fitted.recommend, 5),
+            measure(lambda: peer.recommend(codes, seen[1:]), 3),
+            4,
+            "implicit",
+        ),
     ]
 
 
-def against_als(options: Any, dataset: str, factors: int, regularization: float, alpha: float) -> Rows:
+def against_als(
+    options: Any, dataset: str, factors: int, regularization: float, alpha: float
+) -> Rows:
     """ALS has its best settings and the fewest iterations that come within 1% of its best.
 
     We take the cheapest of a few settings that beats that on validation rows.
@@ -69,14 +92,18 @@ def against_als(options: Any, dataset: str, factors: int, regularization: float,
     def als(rows: Any, iterations: int) -> torch.Tensor:
         matrix = to_scipy(graph_of([rows], rows))
         with threadpool_limits(1, "blas"):
-            model = AlternatingLeastSquares(factors, regularization, alpha, iterations=iterations, random_state=0)
+            model = AlternatingLeastSquares(
+                factors, regularization, alpha, iterations=iterations, random_state=0
+            )
             model.fit(matrix, show_progress=False)
         return torch.from_numpy(model.recommend(np.arange(matrix.shape[0]), matrix, 20)[0]).long()
 
     def sgde(rows: Any, settings: dict[str, Any]) -> torch.Tensor:
         trainer = new_trainer(configure("SGDE", dataset, options, **settings), rows)
         trainer.choose_epochs(rows)
-        return trainer.model.rank(torch.arange(rows.user_num, device=trainer.device), 20, trainer.model.graph)[1]
+        return trainer.model.rank(
+            torch.arange(rows.user_num, device=trainer.device), 20, trainer.model.graph
+        )[1]
 
     def ndcg(lists: torch.Tensor, part: Any) -> float:
         evaluation = ListEvaluation(config, part)
@@ -89,8 +116,13 @@ def against_als(options: Any, dataset: str, factors: int, regularization: float,
         {"learn_projection": False, "n_components": 90, "alpha": 4, "beta": 6},
         *({"epochs": n} for n in (2, 4, 8)),
     ]
-    settings = next((s for s in ladder if ndcg(sgde(train, s), valid) >= curve[iterations]), ladder[-1])
-    ours, peer = measure(lambda: sgde(whole, settings), 3), measure(lambda: als(whole, iterations), 3)
+    settings = next(
+        (s for s in ladder if ndcg(sgde(train, s), valid) >= curve[iterations]), ladder[-1]
+    )
+    ours, peer = (
+        measure(lambda: sgde(whole, settings), 3),
+        measure(lambda: als(whole, iterations), 3),
+    )
     form = f"{settings['epochs']} epochs" if "epochs" in settings else "W = I"
     case = f"`{dataset}`: SGDE, {form}, NDCG@20 {ndcg(ours.result, test):.3f}"
     return [race(case, ours, peer, 2, f"({iterations} iterations, {ndcg(peer.result, test):.3f})")]

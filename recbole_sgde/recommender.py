@@ -208,7 +208,10 @@ class Recommender:
         columns["rank"] = places + 1
         # The public constructor's checks would take as long as ranking one user does.
         return pd.DataFrame._from_arrays(
-            list(columns.values()), _header(*columns).view(), pd.RangeIndex(len(rows)), verify_integrity=False
+            list(columns.values()),
+            _header(*columns).view(),
+            pd.RangeIndex(len(rows)),
+            verify_integrity=False,
         )
 
     def _allowed(self, allow: Ids | None, deny: Ids | None) -> Tensor | None:

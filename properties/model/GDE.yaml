@@ -1,14 +1,14 @@
 # Defaults for a dataset without a property file.
 smooth_ratio: 0.05   # smoothest eigenvectors kept, as a share of each side's nodes
 rough_ratio: 0.0     # roughest eigenvectors kept
-beta: 4.0            # weights are exp(beta * eigenvalue)
+beta: 3.0            # weights are exp(beta * eigenvalue)
 embedding_size: 64
-dropout_prob: 0.2    # share of the filter's entries dropped in training
+dropout_prob: 0.5    # share of the filter's entries dropped in training
 loss_type: adaptive  # adaptive or bpr
 reg_weight: 0.01     # L2 on the batch's embeddings
 
 learner: sgd
-learning_rate: auto  # from beta and the batch size
+learning_rate: auto  # from the batch size, the momentum and the filter
 momentum: 0.9        # of SGD; the authors use none, and many more steps
-train_batch_size: 2048
+train_batch_size: 8192
 epochs: 200

@@ -1,4 +1,4 @@
-"""A small perceptron that learns to find hidden edges in shortlists."""
+"""A few small perceptrons that learn to find hidden edges in shortlists."""
 
 import math
 from itertools import pairwise
@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 _WIDTHS = (48, 16, 1)
+_MEMBERS = 3  # equally good fits disagree about the top of a list; their mean is steadier
 _LISTS_A_STEP = 64
-_EDGES_A_STEP, _MIN_STEPS, _MAX_STEPS = 20, 100, 2000
+_EDGES_A_STEP, _MIN_STEPS, _MAX_STEPS = 25, 100, 1500
 _LEARNING_RATE = 0.01
 _FEW_EDGES = 8000  # up to here the weight decay is 1; with more to learn from, it falls
 
@@ -26,9 +27,11 @@ class Reranker(nn.Module):
         self.register_buffer("mean", torch.zeros(n_features, device=device))
         self.register_buffer("deviation", torch.ones(n_features, device=device))
         for layer, (inputs, outputs) in enumerate(pairwise((n_features, *_WIDTHS))):
-            weight = torch.rand(inputs, outputs, generator=generator, device=device) * 2 - 1
+            weight = (
+                torch.rand(_MEMBERS, inputs, outputs, generator=generator, device=device) * 2 - 1
+            )
             self.register_buffer(f"weight{layer}", weight / math.sqrt(inputs))
-            self.register_buffer(f"bias{layer}", torch.zeros(outputs, device=device))
+            self.register_buffer(f"bias{layer}", torch.zeros(_MEMBERS, 1, outputs, device=device))
 
     @property
     def layers(self) -> list[tuple[Tensor, Tensor]]:
@@ -38,10 +41,18 @@ class Reranker(nn.Module):
         ]
 
     def forward(self, features: Tensor, real: Tensor) -> Tensor:
-        """(lists, length) log-probabilities from (lists, length, features)."""
-        hidden = ((features - self.mean) / self.deviation).flatten(0, 1)
+        """(lists, length) probabilities from (lists, length, features)."""
+        inputs = self._standardised(features)
+        votes = [self._member(number, inputs, real) for number in range(_MEMBERS)]
+        return torch.stack(votes).mean(0).softmax(1)
+
+    def _standardised(self, features: Tensor) -> Tensor:
+        return (features - self.mean).div_(self.deviation).flatten(0, 1)
+
+    def _member(self, number: int, hidden: Tensor, real: Tensor) -> Tensor:
+        """One perceptron's log-probabilities."""
         for depth, (weight, bias) in enumerate(self.layers):
-            hidden = torch.addmm(bias, silu(hidden) if depth else hidden, weight)
+            hidden = torch.addmm(bias[number], silu(hidden) if depth else hidden, weight[number])
         return hidden.view(real.shape).masked_fill(~real, -1e4).log_softmax(1)
 
     @torch.enable_grad()
@@ -60,14 +71,19 @@ class Reranker(nn.Module):
         optimizer = torch.optim.AdamW(weights, weight_decay=decay, fused=True)
         n_steps = min(max(n_edges // _EDGES_A_STEP, _MIN_STEPS), _MAX_STEPS)
         batches = torch.randint(
-            len(features), (n_steps, _LISTS_A_STEP), generator=self.generator, device=real.device
+            len(features),
+            (n_steps, _MEMBERS, _LISTS_A_STEP),
+            generator=self.generator,
+            device=real.device,
         )
-        for step, batch in enumerate(batches):
+        for step, own_batches in enumerate(batches):
             progress = (step + 0.5) / n_steps  # a short warm-up, then a straight line to zero
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(10 * progress, 1 - progress)
             optimizer.zero_grad()
-            fitted = self(features.index_select(0, batch).float(), real[batch])
-            (-(fitted * targets[batch]).sum(1).mean()).backward()
+            for number, batch in enumerate(own_batches):
+                inputs = self._standardised(features.index_select(0, batch))
+                fitted = self._member(number, inputs, real[batch])
+                (-(fitted * targets[batch]).sum(1).mean()).backward()
             optimizer.step()
         for weight in weights:
             weight.requires_grad_(False).grad = None

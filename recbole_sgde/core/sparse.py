@@ -104,7 +104,9 @@ class Csr:
             return self
         indptr = self.indptr[start : stop + 1]
         first, last = int(indptr[0]), int(indptr[-1])
-        return Csr(indptr - first, self.indices[first:last], self.values[first:last], self.n_columns)
+        return Csr(
+            indptr - first, self.indices[first:last], self.values[first:last], self.n_columns
+        )
 
     def where(self, keep: Tensor) -> Csr:
         """Only the entries that a mask keeps."""

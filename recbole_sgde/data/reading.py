@@ -14,7 +14,6 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 
 from . import columns
@@ -156,14 +155,18 @@ def _load_named(database: Any, relation: Any, layout: columns.Layout) -> FileCol
 
 
 def _load_delimited(
-    database: Any, copy: Path, choices: columns.Choices, separator: str | None, lines: list[str], has_quotes: bool
+    database: Any,
+    copy: Path,
+    choices: columns.Choices,
+    separator: str | None,
+    lines: list[str],
+    has_quotes: bool,
 ) -> FileColumns:
     quote = "" if separator == "::" else '"'
     named = {"delim": "\t" if separator == r"\t" else separator} if separator else {}
     sniff = (
         "SELECT Delimiter, Escape, len(Columns) FROM sniff_csv($file, quote = $quote, comment = '',"
-        " all_varchar = true, ignore_errors = true"
-        + (", delim = $delim)" if named else ")")
+        " all_varchar = true, ignore_errors = true" + (", delim = $delim)" if named else ")")
     )
     sample = copy.with_name("sample")
     sample.write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -36,7 +36,7 @@ _HIDDEN_SHARE = 0.1
 _MAX_FOLDS = 8
 _USERS_FOR_MIX = 2000
 _ENOUGH_TO_LEARN = 300  # hidden edges
-_ENOUGH_LISTS = 0.4  # of n_training_lists; past this, another fold is not worth its SVDs
+_ENOUGH_WORK = 2e8  # lists times items; past this, another fold is not worth its time
 
 
 class AutoSGDESettings(Settings):
@@ -203,7 +203,7 @@ class AutoSGDE(GraphRecommender):
                 weights = own.contains(rows, lists.items) / own.lengths[:, None].sqrt()
                 yield bank, users[panel.places], lists, weights
             n_lists += len(users)
-            if n_lists > _ENOUGH_LISTS * most:
+            if n_lists > 0.8 * most or n_lists * self.n_items > _ENOUGH_WORK:
                 return
 
     @torch.no_grad()
@@ -214,7 +214,7 @@ class AutoSGDE(GraphRecommender):
             # With too little data to learn from, or no history to go on, the mix's order stands.
             chances = lists.mixed.softmax(1)
             if self.learned:
-                reranked = self.reranker(self.features(self.bank, lists), lists.real).exp()
+                reranked = self.reranker(self.features(self.bank, lists), lists.real)
                 chances = torch.where(panel.histories.lengths[:, None] > 0, reranked, chances)
             yield panel, mixed, lists, chances
 

@@ -45,7 +45,9 @@ def _autograd_epoch(
     for batch in model.batches(config["train_batch_size"]):
         optimizer.zero_grad()
         terms = model.calculate_loss(Interaction(batch))
-        loss = torch.stack([term.sum() for term in terms]).sum() if isinstance(terms, tuple) else terms
+        loss = (
+            torch.stack([term.sum() for term in terms]).sum() if isinstance(terms, tuple) else terms
+        )
         loss.backward()
         if config["clip_grad_norm"]:
             torch.nn.utils.clip_grad_norm_(model.parameters(), **config["clip_grad_norm"])

@@ -141,7 +141,13 @@ class FastTrainer(Trainer):
         last_save = time.monotonic()
         with ExitStack() as stack:
             board = stack.enter_context(closing(self.tensorboard)) if verbose else None
-            bar = tqdm(epochs, "Training", unit="epoch", leave=False, disable=None if show_progress else True)
+            bar = tqdm(
+                epochs,
+                "Training",
+                unit="epoch",
+                leave=False,
+                disable=None if show_progress else True,
+            )
             for done in stack.enter_context(bar):
                 report = {"train_loss": self._checked_epoch(train_data, done - 1)} if trains else {}
                 if not validates:

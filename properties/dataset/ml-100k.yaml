@@ -1,0 +1,3 @@
+# RecBole's split takes the model defaults.
+protocols:
+  sgde-paper: ml-100k-paper
