@@ -54,15 +54,15 @@ def tune_model(options: Any, dataset: str, model: str, chosen: dict[str, Any]) -
         return start
     # GCNE without ratings is LightGCN, as a test shows, and finds its settings much sooner.
     stand_in, extra = ("GCNE", {"use_ratings": False}) if model == "LightGCN" else (model, {})
+    space = {k: v for k, v in spaces[model].items() if k not in spaces.get(PARENTS.get(model), ())}
+    fixed = {key: value for key, value in start.items() if key not in space}
     tuning = tune(
         stand_in,
         dataset,
         trials,
-        space={
-            k: v for k, v in spaces[model].items() if k not in spaces.get(PARENTS.get(model), ())
-        },
+        space=space,
         output=options.work / f"{dataset}-{model}.yaml",
-        config_dict=shared_settings(options, dataset) | start | extra,
+        config_dict=shared_settings(options, dataset) | fixed | extra,
     )
     print(dataset, model, f"{tuning.best_score:.4f}", tuning.best_settings, flush=True)
     rounded = {

@@ -125,7 +125,7 @@ PARTS = {
             ("ml-1m", 3, 60),
             ("ml-1m", 3, 256),
             ("gowalla-paper", 3, 90),
-            ("gowalla-paper", 3, 512),
+            ("citeulike-paper", 3, 512),
             ("yelp2018-lightgcn", 3, 128),
             ("synthetic-100k", 3, 64),
             ("synthetic-10m", 3, 64),

@@ -185,7 +185,8 @@ def whole_command(options: Any, dataset: str, protocol: str, target: float) -> R
     data_path = str(Path(options.data_path).resolve())
     flags = [f"--dataset={dataset}", f"--data_path={data_path}", f"--protocol={protocol}"]
     ours = run_command("-m", "recbole_sgde", "run", *flags)
-    call = f"from benchmarks.speed_recbole import stock_run; stock_run{(data_path, dataset, protocol)!r}"
+    arguments = (data_path, dataset, protocol)
+    call = f"from benchmarks.speed_recbole import stock_run; stock_run{arguments!r}"
     return [
         race(
             f"`run --dataset={dataset} --protocol={protocol}`",
@@ -199,8 +200,12 @@ def whole_command(options: Any, dataset: str, protocol: str, target: float) -> R
 def tuning(options: Any, dataset: str) -> Rows:
     """The separate runs are those of every fifth trial, scaled up."""
     flags = [f"--dataset={dataset}", f"--data_path={Path(options.data_path).resolve()}"]
-    ours = run_command("-m", "recbole_sgde", "tune", "--model=SGDE", "--trials=40", *flags)
-    trials = tune("SGDE", dataset, 40, config_dict={"data_path": options.data_path}).trials
+    with tempfile.TemporaryDirectory() as folder:
+        output = f"{folder}/best.yaml"
+        search = ["tune", "--model=SGDE", "--trials=40", f"--output={output}"]
+        ours = run_command("-m", "recbole_sgde", *search, *flags)
+        where = {"data_path": options.data_path}
+        trials = tune("SGDE", dataset, 40, output=output, config_dict=where).trials  # resumes
     start, peak = time.perf_counter(), 0.0
     for trial in (
         trials.dropna(subset="score")[::5].filter(regex="^(?!score|error)").to_dict("records")

@@ -11,13 +11,13 @@ from .core.sparse import Csr
 from .data.files import FilePath
 from .data.saved import read_model, write_model
 from .data.table import Summary, Table
-from .experiments.run import new_trainer
+from .experiments.run import ROW_KEYS, new_trainer
 from .models import GraphRecommender
 from .plugin.config import RunConfig
 from .plugin.dataset import InteractionDataset
-from .plugin.evaluation import ListEvaluation
+from .plugin.evaluation import ListEvaluation, scores_by_lists
 from .plugin.loaders import graph_of
-from .plugin.repairs import load_checkpoint
+from .plugin.repairs import chosen_device, load_checkpoint
 
 Quality = dict[str, dict[str, float]]
 _SCORING = {"metrics": ["NDCG", "Recall"], "topk": [10], "valid_metric": "NDCG@10"}
@@ -54,6 +54,10 @@ def _seen(model: GraphRecommender, rows: InteractionDataset) -> Csr:
 
 
 def fit_table(table: Table, model: str | type, settings: dict[str, Any], progress: bool) -> Fitted:
+    if about_rows := sorted(settings.keys() & (ROW_KEYS - {"seed", *_SCORING})):
+        raise ValueError(
+            f"fit takes the whole table and cannot use {about_rows[0]}: filter it first"
+        )
     scoring = {} if settings.keys() & _SCORING.keys() else _SCORING
     config = _config(model, scoring | settings)
     rows = InteractionDataset.from_codes(
@@ -65,6 +69,8 @@ def fit_table(table: Table, model: str | type, settings: dict[str, Any], progres
         None if table.ratings is None else torch.from_numpy(table.ratings).float(),
     )
     train, valid = rows.with_validation() if config["eval_step"] else (rows, None)
+    if valid and not scores_by_lists(config, valid):
+        raise ValueError(f"fit reports top-k metrics, not {config['metrics']}")
     if not valid and "epochs" not in settings:
         config["epochs"] = _EPOCHS_WITHOUT_VALIDATION
     trainer = new_trainer(config, train)
@@ -115,7 +121,13 @@ def save(fitted: Fitted, path: FilePath) -> None:
     write_model(path, description, tensors)
 
 
+def _require_device_only(settings: dict[str, Any]) -> None:
+    if other := sorted(settings.keys() - {"use_gpu", "gpu_id", "team"}):
+        raise ValueError(f"a fitted model takes use_gpu and gpu_id, not {other[0]}")
+
+
 def load(path: FilePath, settings: dict[str, Any]) -> Fitted:
+    _require_device_only(settings)
     description, tensors = read_model(path)
     config = _config(
         description["model"], {**description["settings"], **settings, "restoring": True}
@@ -141,10 +153,16 @@ def load(path: FilePath, settings: dict[str, Any]) -> Fitted:
     return Fitted(model, rows, seen, description["quality"], summary)
 
 
-def from_checkpoint(path: FilePath, exclude_test_rows: bool, data_path: FilePath | None) -> Fitted:
+def from_checkpoint(
+    path: FilePath, exclude_test_rows: bool, data_path: FilePath | None, settings: dict[str, Any]
+) -> Fitted:
+    _require_device_only(settings)
     checkpoint = load_checkpoint(path)
     config = checkpoint["config"]
     _require_ours(config.model_class)
+    if settings:
+        config.final_config_dict.update(settings)
+        config["device"] = chosen_device(config)
     if data_path is not None:
         config["data_root"] = str(data_path)
     parts = create_dataset(config).build()

@@ -65,10 +65,15 @@ class Recommender:
 
     @classmethod
     def from_checkpoint(
-        cls, path: FilePath, *, exclude_test_rows: bool = False, data_path: FilePath | None = None
+        cls,
+        path: FilePath,
+        *,
+        exclude_test_rows: bool = False,
+        data_path: FilePath | None = None,
+        **settings: Any,
     ) -> Self:
         """An experiment's model. A checkpoint is a pickle: open only those that you trust."""
-        return cls(fitting.from_checkpoint(path, exclude_test_rows, data_path))
+        return cls(fitting.from_checkpoint(path, exclude_test_rows, data_path, settings))
 
     def save(self, path: FilePath) -> None:
         fitting.save(self._fitted, path)
@@ -263,8 +268,11 @@ class _Ids:
         """Texts and codes. Under "popular", an unknown id stays, with code 0."""
         if unknown not in ("error", "skip", "popular"):
             raise ValueError(f"unknown is error, skip or popular, not {unknown!r}")
-        several = isinstance(ids, Iterable) and not isinstance(ids, str)
-        texts = [id_text(value) for value in (ids if several else [ids])]  # type: ignore[union-attr]
+        if getattr(ids, "ndim", 1) > 1:
+            raise ValueError(f"give {self.kind}s as a list or a single column, not as a table")
+        listed: Any = ids.tolist() if isinstance(ids, Tensor) else ids
+        several = isinstance(listed, Iterable) and not isinstance(listed, str)
+        texts = [id_text(value) for value in (listed if several else [listed])]
         missing = [text for text in texts if text not in self.codes]
         if missing and unknown == "error":
             raise ValueError(f"unknown {self.kind}: {', '.join(map(repr, missing[:5]))}")

@@ -12,7 +12,7 @@ from support import configure, write_inter
 from recbole_sgde import SGDE, compare
 from recbole_sgde.experiments.isolation import Worker
 from recbole_sgde.experiments.report import write_reports
-from recbole_sgde.experiments.run import run_experiment
+from recbole_sgde.experiments.run import identity, run_experiment
 from recbole_sgde.experiments.statistics import holm, paired_p_value
 
 SETTINGS = {"use_gpu": False, "valid_metric": "NDCG@10", "epochs": 8, "SGDE": {"n_components": 8}}
@@ -78,6 +78,18 @@ def test_resuming_reruns_only_what_changed(toy, rows, in_process):
     assert rerun(SGDE={"n_components": 4}) == ["SGDE"]
     write_inter(rows[1:], toy)
     assert rerun() == ["SGDE", "Pop"]
+
+
+def test_a_change_to_a_users_model_changes_its_identity():
+    def with_power(power):
+        class Mine(SGDE):
+            @property
+            def weights(self):
+                return self.singular_values**power
+
+        return identity(configure(Mine))
+
+    assert with_power(2) == with_power(2) != with_power(3)
 
 
 def test_a_section_cannot_give_one_model_other_rows(toy):

@@ -107,6 +107,7 @@ def test_ids_stay_as_written_in_a_windows_file():
     ("content", "message"),
     [
         (b"", "is empty"),
+        (b'user_id:token\titem_id:token\n1\t"5\n2\t6\n3\t7"\n', "stray quote"),
         (b"user_id:token\titem_id:token\n", "no rows"),
         (b"user,item\n1,2\n", "header"),
         (b"who:token\titem_id:token\n1\t2\n", "no column user_id"),

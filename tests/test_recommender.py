@@ -121,6 +121,14 @@ def test_unknown_ids(fits, rows):
         fitted.recommend_for(["nothing"])
 
 
+def test_ids_come_in_any_flat_container():
+    fitted = Recommender.fit(pd.DataFrame({"user": [1, 2, 2, 2], "item": [1, 1, 2, 3]}))
+    for deny in (torch.tensor([2]), np.array([2]), pd.Series([2]), {2}, 2):
+        assert fitted.recommend(1, deny=deny)["item"].tolist() == ["3"]
+    with pytest.raises(ValueError, match="single column"):
+        fitted.recommend(1, deny=pd.DataFrame({"item": [2]}))
+
+
 def test_chunks_join_up(fits, monkeypatch):
     whole = fits["SGDE"].recommend()
     monkeypatch.setattr(recommender, "_ROWS_AT_ONCE", 700)

@@ -109,6 +109,25 @@ def test_flags_name_the_columns():
     assert rows_of(name, user_column="WHO", item_column=2, rating_column="stars given") == ROWS
 
 
+def test_positions_keep_the_other_columns_and_never_take_a_header_for_data():
+    assert rows_of(saved(BODY), user_column=1, item_column=2) == ROWS
+    name, by_position = (
+        saved("cust,prod\nann,jazz\nbob,rock\n"),
+        {"user_column": 1, "item_column": 2},
+    )
+    with pytest.raises(ValueError, match="--header"):
+        rows_of(name, **by_position)
+    assert read_table(name, ReadOptions(**by_position, header=True)).user_ids.tolist() == [
+        "ann",
+        "bob",
+    ]
+
+
+def test_free_text_may_span_lines_and_a_title_may_be_blank():
+    assert rows_of(saved('user,item,rating,note\na,b,1,"one,\ntwo, three"\n')) == [("a", "b", 1)]
+    assert read_titles(saved("item,title\na,A\nb,\n"), ReadOptions(), None) == {"a": "A"}
+
+
 def test_an_encoding_is_named_not_guessed():
     for encoding in ("cp1252", "utf-16"):
         name = saved(CLEAN.encode(encoding))
@@ -121,6 +140,10 @@ def test_an_encoding_is_named_not_guessed():
     ("content", "message"),
     [
         ("", "empty"),
+        ('user\titem\tnote\n1\ta\t"good\n2\tb\tok\n3\tc\t12"\n4\td\tx\n', "stray quote"),
+        (HEADER + '1,"a,4\n2,b",3\n', "stray quote"),
+        ("Export, 2024\n1,2,5\n2,3,4\n", "--header"),
+        ("0,1,2\n5,6,1\n", "--header"),
         (HEADER, "no row has both"),
         ("just some words\n", "cannot tell"),
         ("user_id,customer_id,item\n1,2,3\n", "is the user"),
@@ -131,7 +154,7 @@ def test_an_encoding_is_named_not_guessed():
         (CLEAN + 'a,"b,4\n' + BODY, "quote"),
         (HEADER + BODY * 2000 + 'a,"b,4\n' + BODY, "quote"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_what_cannot_be_read_is_named(content, message):
     with pytest.raises(ValueError, match=f"table.csv.*{message}"):

@@ -63,6 +63,11 @@ def test_default_spaces_hold_valid_settings(model):
         assert all(fair_config(model, "toy", point)[key] == value for key, value in point.items())
 
 
+def test_a_baselines_file_holds_the_settings_that_it_was_tuned_under(toy):
+    tune("BPR", toy, 1, output="best.yaml", config_dict=QUICK)
+    assert RunConfig("BPR", toy, "best.yaml")["train_batch_size"] == 4096
+
+
 def test_a_space_cannot_choose_the_rows(toy):
     with pytest.raises(ValueError, match="cannot set seed"):
         tune("SGDE", toy, space={"seed": [1, 2]})

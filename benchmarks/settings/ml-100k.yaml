@@ -57,3 +57,11 @@ LightGCN:
   epochs: 100
   n_layers: 2
   reg_weight: 0.0001
+SGL:
+  train_batch_size: 4096
+  learning_rate: 0.02
+  stopping_step: 3
+  epochs: 30
+  n_layers: 2
+  ssl_tau: 0.5
+  ssl_weight: 0.02

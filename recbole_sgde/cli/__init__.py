@@ -6,9 +6,10 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from ..core.dense import ran_out_of_memory
 from .arguments import parse
 
-_USER_ERRORS = (ValueError, OSError, MemoryError, ImportError, NotImplementedError, ArithmeticError)
+_USER_ERRORS = (ValueError, OSError, ImportError, NotImplementedError, ArithmeticError)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,7 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except _USER_ERRORS as error:
+    except Exception as error:
+        if not (isinstance(error, _USER_ERRORS) or ran_out_of_memory(error)):
+            raise
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

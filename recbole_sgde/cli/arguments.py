@@ -94,6 +94,7 @@ def _parser() -> _Parser:
                 f"--{role}",
                 help=f"the {role} column's name, or its position from 1",
             )
+        flag("--header", type=_literal, choices=(True, False), help="whether there is one")
         flag("--separator", help="found by itself unless it is unusual")
         flag("--encoding", help="such as cp1252 or utf-16 (default: UTF-8)")
         flag("--date_format", help="such as %%d/%%m/%%Y")

@@ -3,6 +3,7 @@
 import json
 import logging
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from recbole.utils import init_logger
@@ -23,11 +24,22 @@ def require_one_process(command: str) -> None:
         raise ValueError(f"{command} runs in one process: start it without torchrun")
 
 
+def protect(output: str, *inputs: str | None) -> None:
+    """Refuse, before the work is done, an output that cannot or must not be written."""
+    target = Path(output).resolve()
+    if target.suffix == ".inter" or any(path and Path(path).resolve() == target for path in inputs):
+        raise ValueError(f"writing {output} would overwrite the input or a dataset")
+    if target.is_dir():
+        raise IsADirectoryError(f"{output} is a folder, where a file should go")
+
+
 def run(options: Namespace, settings: Settings) -> None:
     if settings.pop("nproc", 1) != 1:
         raise ValueError(
             "in place of --nproc=N, run `torchrun --nproc_per_node=N -m recbole_sgde run`"
         )
+    if options.result_file:
+        protect(options.result_file, *options.config_files)
     given, _ = split_sections(options.config_files, settings)
     model = options.model or given.get("model", "SGDE")
     dataset = options.dataset or given.get("dataset", "ml-100k")
@@ -68,6 +80,7 @@ def compare(options: Namespace, settings: Settings) -> int:
 
 def tune(options: Namespace, settings: Settings) -> None:
     require_one_process("tune")
+    protect(options.output, options.space, *options.config_files)
     tuning = tune_model(
         options.model,
         options.dataset,

@@ -14,7 +14,7 @@ from ..data.writing import check_format, write_frames
 from ..plugin.config import RunConfig, given_settings, split_sections
 from ..plugin.launch import joined_team
 from ..recommender import Recommender
-from .experiments import Settings, require_one_process
+from .experiments import Settings, protect, require_one_process
 
 
 def _read_options(options: Namespace) -> Settings:
@@ -24,11 +24,6 @@ def _read_options(options: Namespace) -> Settings:
 def _refuse_settings(settings: Settings) -> None:
     if settings:
         raise ValueError(f"this command has no flag --{next(iter(settings))} (see --help)")
-
-
-def _protect(output: str, *inputs: str | None) -> None:
-    if any(path and Path(path).resolve() == Path(output).resolve() for path in inputs):
-        raise ValueError(f"--output would overwrite the input {output}")
 
 
 def import_table(options: Namespace, settings: Settings) -> None:
@@ -48,7 +43,7 @@ def import_table(options: Namespace, settings: Settings) -> None:
 
 
 def fit(options: Namespace, settings: Settings) -> None:
-    _protect(options.output, options.table)
+    protect(options.output, options.table, *options.config_files)
     model = options.model or split_sections(options.config_files, settings)[0].get(
         "model", "AutoSGDE"
     )
@@ -75,7 +70,7 @@ def recommend(options: Namespace, settings: Settings) -> None:
         raise ValueError("give --users or --history, not both")
     if options.output:
         check_format(options.output)
-        _protect(options.output, options.model_file, options.items)
+        protect(options.output, options.model_file, options.items)
     titles = options.items and read_titles(
         options.items, ReadOptions(**_read_options(options)), options.title_column
     )

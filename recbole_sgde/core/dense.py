@@ -52,6 +52,12 @@ def chunk_size(on_cpu: int, device: torch.device) -> int:
     return on_cpu if device.type == "cpu" else on_cpu * _GPU_CHUNK_FACTOR
 
 
+def ran_out_of_memory(error: Exception) -> bool:
+    """torch reports this as a RuntimeError, on either device."""
+    in_words = "out of memory" in str(error) or "can't allocate memory" in str(error)
+    return in_words or isinstance(error, MemoryError)
+
+
 def require_memory(n_bytes: float, device: torch.device, job: str, remedy: str) -> None:
     """Refuse a job at once, before it swaps or is killed."""
     if device.type == "cuda":

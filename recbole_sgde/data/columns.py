@@ -68,7 +68,7 @@ def from_names(names: Sequence[str], choices: Choices) -> Layout:
     return Layout(positions, list(names))
 
 
-def from_rows(rows: Sequence[Row], choices: Choices) -> Layout:
+def from_rows(rows: Sequence[Row], choices: Choices, has_header: bool | None) -> Layout:
     """Find the header among the first rows of a text file, below any title, or find none."""
     full = [
         (at, [cell or "" for cell in row]) for at, row in enumerate(rows) if sum(map(bool, row)) > 1
@@ -79,7 +79,9 @@ def from_rows(rows: Sequence[Row], choices: Choices) -> Layout:
     # A title may mention a user; the header is the row that names the most roles.
     named = [sum(bool(_matches(*pair, row)) for pair in by_name.items()) for _, row in full[:20]]
     at, first = full[named.index(max(named))]
-    if max(named) or not _is_data(first, [row for _, row in full[1:]], choices):
+    if has_header is None:
+        has_header = bool(max(named)) or _is_header(first, [row for _, row in full[1:]], choices)
+    if has_header:
         header = first[: _width(first)]
         return Layout(from_names(header, choices).positions, header, at + 1)
 
@@ -87,7 +89,12 @@ def from_rows(rows: Sequence[Row], choices: Choices) -> Layout:
     usual: list[str] = list(choices)
     if "time" in choices and width == 3 and not _looks_like_rating(first[2]):
         usual.remove("rating")
-    if width > 4 or any(map(_is_position, choices.values())):
+    moved = (
+        _is_position(c) and int(str(c)) != usual.index(r) + 1
+        for r, c in choices.items()
+        if r in usual
+    )
+    if width > 4 or any(moved):
         usual = []
     by_position = {role: usual.index(role) + 1 for role in usual[:width]}
     chosen = {role: choice or by_position.get(role) for role, choice in choices.items()}
@@ -99,14 +106,24 @@ def _width(row: Sequence[str]) -> int:
     return max(at for at, cell in enumerate(row) if cell) + 1
 
 
-def _is_data(first: Sequence[str], later: Sequence[Sequence[str]], choices: Choices) -> bool:
+def _is_header(first: Sequence[str], later: Sequence[Sequence[str]], choices: Choices) -> bool:
     """A header holds no numbers, and does not come again further down its columns."""
-    if any(_NUMBER.fullmatch(cell.strip()) for cell in first):
+    cells = [cell.strip() for cell in first if cell]
+    numbers = any(map(_NUMBER.fullmatch, cells))
+    heads_numbers = any(
+        later and cell and not _NUMBER.fullmatch(cell.strip())
+        for at, cell in enumerate(first)
+        if all(_NUMBER.fullmatch(row[at].strip()) for row in later)
+    )
+    counts_columns = len(cells) > 2 and cells == [str(n) for n in range(len(cells))]  # as pandas
+    if heads_numbers and not numbers:
         return True
-    if any(later and all(_NUMBER.fullmatch(row[at]) for row in later) for at in range(len(first))):
-        return False
-    repeats = any(row[at] == first[at] != "" for row in later for at in (0, 1))
-    return repeats or any(map(_is_position, choices.values()))
+    if not (heads_numbers or counts_columns):
+        if numbers or any(row[at] == first[at] != "" for row in later for at in (0, 1)):
+            return False
+        if not any(map(_is_position, choices.values())):
+            return True  # and the caller lists its unknown names
+    raise ValueError(f"cannot tell whether {cells} is a header or data: set --header=True or False")
 
 
 def _looks_like_rating(cell: str) -> bool:

@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -42,6 +43,20 @@ _OPENERS: dict[str, Callable[..., IO[Any]]] = {
 }
 
 
+@dataclass(frozen=True)
+class ReadOptions:
+    """A column is given by name or by position from 1; "none" ignores a rating or a time."""
+
+    user_column: str | int | None = None
+    item_column: str | int | None = None
+    rating_column: str | int | None = None
+    time_column: str | int | None = None
+    header: bool | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    date_format: str | None = None
+
+
 class FileColumns:
     """The chosen columns of a file, each fetched when it is asked for."""
 
@@ -65,7 +80,7 @@ class FileColumns:
 
 @contextmanager
 def open_columns(
-    path: FilePath, choices: columns.Choices, separator: str | None, encoding: str | None
+    path: FilePath, choices: columns.Choices, options: ReadOptions
 ) -> Iterator[FileColumns]:
     """Errors, the caller's too, come out as one line that names the file."""
     import duckdb
@@ -77,10 +92,10 @@ def open_columns(
             offline = {"autoinstall_known_extensions": False, "temp_directory": scratch}
             with duckdb.connect(config=offline) as database:  # type: ignore[arg-type]
                 database.execute("SET enable_progress_bar = false")
-                yield _load(database, path, Path(scratch), choices, separator, encoding)
+                yield _load(database, path, Path(scratch), choices, options)
     except UnicodeError:
         raise ValueError(
-            f"{path} is not {encoding or 'UTF-8'} text: name its encoding, "
+            f"{path} is not {options.encoding or 'UTF-8'} text: name its encoding, "
             "as in --encoding=cp1252 or --encoding=utf-16"
         ) from None
     except duckdb.Error as error:
@@ -100,12 +115,7 @@ def open_columns(
 
 
 def _load(
-    database: Any,
-    path: Path,
-    scratch: Path,
-    choices: columns.Choices,
-    separator: str | None,
-    encoding: str | None,
+    database: Any, path: Path, scratch: Path, choices: columns.Choices, options: ReadOptions
 ) -> FileColumns:
     suffixes = {suffix.lower() for suffix in path.suffixes}
     if suffixes & {".xlsx", ".xls", ".ods"}:
@@ -119,7 +129,7 @@ def _load(
         relation = database.read_parquet(str(copy))
         return _load_named(database, relation, columns.from_names(relation.columns, choices))
 
-    with opener(path, "rt", encoding=encoding or "utf-8-sig") as text:
+    with opener(path, "rt", encoding=options.encoding or "utf-8-sig") as text:
         start = text.read(1 << 16).lstrip("\ufeff\n")
         if not start.strip():
             raise ValueError("it is empty")
@@ -133,8 +143,10 @@ def _load(
         as_text = dict.fromkeys(layout.names, "VARCHAR")
         return _load_named(database, database.read_json(str(copy), columns=as_text), layout)
     lines = [line for line in start.split("\n") if line.strip()][:_PREVIEW_ROWS]
-    separator = separator or _unsniffable_separator(lines[len(lines) // 2 : -1] or lines)
-    return _load_delimited(database, copy, choices, separator, lines, has_quotes)
+    separator = options.separator or _unsniffable_separator(lines[len(lines) // 2 : -1] or lines)
+    return _load_delimited(
+        database, copy, choices, replace(options, separator=separator), lines, has_quotes
+    )
 
 
 def _unsniffable_separator(lines: list[str]) -> str | None:
@@ -158,12 +170,13 @@ def _load_delimited(
     database: Any,
     copy: Path,
     choices: columns.Choices,
-    separator: str | None,
+    options: ReadOptions,
     lines: list[str],
     has_quotes: bool,
 ) -> FileColumns:
-    quote = "" if separator == "::" else '"'
-    named = {"delim": "\t" if separator == r"\t" else separator} if separator else {}
+    given = options.separator
+    quote = "" if given == "::" else '"'
+    named = {"delim": "\t" if given == r"\t" else given} if given else {}
     sniff = (
         "SELECT Delimiter, Escape, len(Columns) FROM sniff_csv($file, quote = $quote, comment = '',"
         " all_varchar = true, ignore_errors = true" + (", delim = $delim)" if named else ")")
@@ -188,14 +201,22 @@ def _load_delimited(
         null_padding=True,
         parallel=not has_quotes,  # DuckDB cannot pad in parallel where a cell may span lines
     )
-    layout = columns.from_rows(relation.limit(_PREVIEW_ROWS).fetchall(), choices)
+    layout = columns.from_rows(relation.limit(_PREVIEW_ROWS).fetchall(), choices, options.header)
     chosen = [f'cell{at} AS "{role}"' for role, at in layout.positions.items()]
     spare = ", ".join(f"cell{at}" for at in range(len(layout.names), width)) or "NULL"
     checks = [f"coalesce({spare}) AS spare", f"cell0 = '{_LAST_LINE}' AS is_last"]
+    # Between two stray quotes lie whole rows. Only free text with commas can look like that.
+    ids = [f"cell{at}" for role, at in layout.positions.items() if role in ("user", "item")]
+    watched = ids if separator in ", " else [f"cell{at}" for at in range(len(layout.names))]
+    swallowed = rf"\n.*\Q{separator}\E".replace("'", "''")
+    joined = f"concat_ws(chr(0), {', '.join(watched)})"
+    checks.append(f"{has_quotes} AND regexp_matches({joined}, '{swallowed}') AS swallows")
     relation.project(", ".join(chosen + checks)).create("rows")
     if not database.execute("DELETE FROM rows WHERE is_last").fetchall()[0][0]:
         raise ValueError("a quote is never closed, and swallows the rest of the file")
     database.execute("DELETE FROM rows WHERE rowid < ?", [layout.first_row])
+    for (number,) in database.execute("SELECT rowid + 1 FROM rows WHERE swallows").fetchall():
+        raise ValueError(f"a stray quote in row {number} swallows the rows after it")
     overlong = "SELECT rowid + 1, spare FROM rows WHERE trim(spare) != '' ORDER BY rowid LIMIT 1"
     for number, cell in database.execute(overlong).fetchall():
         raise ValueError(f"row {number} has more cells than the header, from {cell!r} on")

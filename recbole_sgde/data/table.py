@@ -12,23 +12,10 @@ import scipy.sparse
 
 from . import columns
 from .files import FilePath, replacing
-from .reading import open_columns
+from .reading import ReadOptions, open_columns
 from .values import encode_ids, parse_ratings, parse_times
 
 Source: TypeAlias = FilePath | pd.DataFrame | scipy.sparse.spmatrix | scipy.sparse.sparray
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """A column is given by name or by position from 1; "none" ignores a rating or a time."""
-
-    user_column: str | int | None = None
-    item_column: str | int | None = None
-    rating_column: str | int | None = None
-    time_column: str | int | None = None
-    separator: str | None = None
-    encoding: str | None = None
-    date_format: str | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +65,7 @@ def read_table(
         role: getattr(options, f"{role}_column") for role in ("user", "item", "rating", "time")
     }
     if isinstance(source, str | os.PathLike):
-        with open_columns(source, choices, options.separator, options.encoding) as cells:
+        with open_columns(source, choices, options) as cells:
             return _tidy(cells, cells.names, options, with_times)
     if scipy.sparse.issparse(source):
         entries = scipy.sparse.coo_matrix(source)
@@ -152,8 +139,12 @@ def read_titles(
     path: FilePath, options: ReadOptions, title_column: str | None
 ) -> Mapping[str, str]:
     choices = {"item": options.item_column, "title": title_column}
-    with open_columns(path, choices, options.separator, options.encoding) as cells:
-        return dict(zip(cells["item"], cells["title"], strict=True))
+    with open_columns(path, choices, options) as cells:
+        return {
+            item: title
+            for item, title in zip(cells["item"], cells["title"], strict=True)
+            if isinstance(title, str)
+        }
 
 
 def write_inter(table: Table, path: Path) -> None:

@@ -9,6 +9,8 @@ from typing import Any
 
 import psutil
 
+from ..core.dense import ran_out_of_memory
+
 _RESERVE = 0.03  # of the machine's memory: stop the job before the system stops something else
 
 
@@ -47,9 +49,7 @@ class Worker:
         except ImportError as error:
             raise JobFailed("missing package", f"it needs the package {error.name}") from None
         except Exception as error:
-            full = isinstance(error, MemoryError) or any(
-                words in str(error) for words in ("out of memory", "can't allocate memory")
-            )
+            full = ran_out_of_memory(error)
             reason = f"{type(error).__name__}: {' '.join(str(error).split())}"
             raise JobFailed("out of memory" if full else "failed", reason) from None
 

@@ -4,6 +4,7 @@ import importlib.metadata
 import inspect
 import json
 import platform
+import re
 import time
 from collections.abc import Mapping
 from logging import getLogger
@@ -53,17 +54,27 @@ def identity(config: Config) -> dict[str, Any]:
     """What a run's result depends on besides the data, a user's own model code included."""
     settings = {key: value for key, value in settings_of(config).items() if key not in _NO_EFFECT}
     own_code = [
-        (
-            function.__code__.co_code,
-            [c for c in function.__code__.co_consts if not inspect.iscode(c)],
-            function.__code__.co_names,
-        )
+        (name, _fingerprint(member))
         for cls in config.model_class.__mro__
         if not cls.__module__.startswith(("recbole.", "recbole_sgde.", "torch.", "builtins"))
-        for function in vars(cls).values()
-        if inspect.isfunction(function)
+        for name, member in vars(cls).items()
+        if callable(member) or not name.startswith("__")
     ]
     return settings | {"versions": versions(), "code": repr(own_code)}
+
+
+def _fingerprint(member: Any) -> Any:
+    """What a class's member does, without line numbers or addresses."""
+    for wrapped in ("fget", "func", "__func__", "__wrapped__"):  # properties, static methods
+        member = getattr(member, wrapped, member)
+    if inspect.isfunction(member):
+        outer = inspect.getclosurevars(member)
+        values = {**outer.globals, **outer.nonlocals}.items()
+        constants = {name: value for name, value in values if isinstance(value, int | float | str)}
+        return _fingerprint(member.__code__), member.__defaults__, sorted(constants.items())
+    if inspect.iscode(member):
+        return member.co_code, member.co_names, [_fingerprint(part) for part in member.co_consts]
+    return re.sub(r" at 0x\w+", "", repr(member))
 
 
 def new_trainer(config: Config, train: Any) -> FastTrainer:

@@ -14,6 +14,7 @@ from recbole.data import create_dataset
 from recbole.utils import init_seed
 from tqdm import tqdm
 
+from ..core.dense import ran_out_of_memory
 from ..data.files import FilePath, write_text
 from ..plugin import properties
 from ..plugin.config import Files, RunConfig, given_settings, read_settings
@@ -85,7 +86,11 @@ def tune(
                 trial_config = fair_config(model, dataset, given | trial.params)
                 study.tell(trial, _validation_score(trial_config, train, valid))
                 bar.set_postfix(best=study.best_value)
-            except (ValueError, MemoryError, ArithmeticError) as error:
+            except Exception as error:
+                if not (
+                    isinstance(error, ValueError | ArithmeticError) or ran_out_of_memory(error)
+                ):
+                    raise
                 trial.set_user_attr("error", str(error))
                 study.tell(trial, state=optuna.trial.TrialState.PRUNED)
 
@@ -114,6 +119,8 @@ def _distributions(
         space = read_settings(space)
     if not space:
         raise ValueError(f"{config['model']} has nothing to tune by default: give a search space")
+    if clash := sorted(space.keys() & given.keys()):
+        raise ValueError(f"{clash[0]} is both fixed and in the search space")
     require_same_rows(space, "a search space")
     distributions: dict[str, Any] = {}
     for key, spec in space.items():
@@ -125,6 +132,8 @@ def _distributions(
             "log",
             "step",
         }:
+            if not all(isinstance(value, int | float) for value in spec.values()):
+                raise ValueError(f"the range for {key} should be of numbers: {spec}")
             whole = isinstance(spec["low"], int) and isinstance(spec["high"], int)
             distributions[key] = (kinds.IntDistribution if whole else kinds.FloatDistribution)(
                 **spec
@@ -196,6 +205,7 @@ def _write_winner(output: FilePath, config: RunConfig, given: Space, result: Tun
     fixed = {
         key: config[key] for key in given if key not in ("data_path", "use_gpu", "gpu_id", "seed")
     }
+    fixed = properties.read("baselines").get(config["model"], {}) | fixed
     fixed |= {key: given[key] for key in fixed.keys() & {"eval_args"}}
     note = (
         f"{config['model']} on {config['dataset']!r}: validation {result.metric} "

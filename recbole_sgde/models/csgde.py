@@ -1,4 +1,4 @@
-"""CSGDE: Peng, Sugiyama and Mine, section 4.3."""
+"""CSGDE: Peng et al., section 4.3."""
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt

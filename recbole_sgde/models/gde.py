@@ -1,4 +1,4 @@
-"""GDE: Peng, Sugiyama and Mine, section 3.1."""
+"""GDE: Peng et al., section 3.1."""
 
 import math
 from typing import Annotated, Any, Literal

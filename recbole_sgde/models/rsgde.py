@@ -1,4 +1,4 @@
-"""RSGDE: Peng, Sugiyama and Mine, section 4.3."""
+"""RSGDE: Peng et al., section 4.3."""
 
 import math
 from typing import Any, ClassVar, Literal

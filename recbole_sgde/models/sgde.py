@@ -1,4 +1,4 @@
-"""SGDE: Peng, Sugiyama and Mine, section 4.1."""
+"""SGDE: Peng et al., section 4.1."""
 
 import math
 from functools import cached_property

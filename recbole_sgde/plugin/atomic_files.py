@@ -47,10 +47,15 @@ def read_atomic_file(
         raise ValueError(f"{path} is not {options['encoding']} text: set --encoding") from None
     except pd.errors.EmptyDataError:
         raise ValueError(f"{path} is empty") from None
-    except (ValueError, pd.errors.ParserWarning) as error:
+    except (ValueError, LookupError, pd.errors.ParserWarning) as error:
         raise ValueError(f"{path} is malformed: {str(error).strip()}") from None
     if rows.empty:
         raise ValueError(f"{path} has a header but no rows")
+    for name in rows.select_dtypes("category"):
+        if any("\n" in text for text in rows[name].cat.categories):
+            raise ValueError(
+                f"{path} is malformed: a stray quote makes a {name} span several lines"
+            )
     return rows, types
 
 

@@ -18,6 +18,7 @@ from ..models import MODELS
 from ..models.settings import Settings
 
 _RUN_KEYS = {"model", "dataset", "protocol", "encoding", "team", "restoring", "config_files"}
+_Interval = Annotated[str, BeforeValidator(str), Field(pattern=r"^([\[(].+,.+[\])]|None)$")]
 
 
 class RunSettings(Settings):
@@ -40,6 +41,20 @@ class RunSettings(Settings):
     metrics: Annotated[list[str], Field(min_length=1)]
     valid_metric: str
     data_path: str
+    gpu_id: Annotated[str, BeforeValidator(str), Field(pattern=r"^[\d,()\[\] ]*$")]
+    metric_decimal_place: NonNegativeInt
+    embedding_size: PositiveInt | None = None
+    clip_grad_norm: dict[str, float] | None
+    rm_dup_inter: Literal["first", "last"] | None
+    val_interval: dict[str, Any] | None
+    user_inter_num_interval: _Interval | None
+    item_inter_num_interval: _Interval | None
+    eval_args: dict[Literal["split", "group_by", "order", "mode"], Any]
+    train_neg_sample_args: (
+        dict[Literal["distribution", "sample_num", "alpha", "dynamic", "candidate_num"], Any]
+        | Literal["None"]
+        | None
+    )
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:

@@ -156,6 +156,10 @@ def _layered_settings(config: Config) -> dict[str, Any]:
     settle_metrics(settings, chosen_by_user="valid_metric" in given)
     if issubclass(model_class, GraphRecommender):
         model_class.settings_class.read(settings)
+        if not isinstance(settings["train_neg_sample_args"], dict):
+            raise ValueError(f"{config.model} needs negatives, so train_neg_sample_args must stay")
+    elif settings["learning_rate"] == "auto":
+        raise ValueError(f"{config.model} has no automatic learning_rate: give a number")
     # RecBole's caches outlive a change to the file, and loading is no slower without them.
     settings.update(save_dataset=False, save_dataloaders=False, dataset_save_path=None)
     settings["data_root"] = settings["data_path"]  # RecBole overwrites data_path for ml-100k

@@ -137,7 +137,10 @@ class InteractionDataset(Dataset):
             raise ValueError(f"eval_args.split should read like {{RS: [8, 1, 1]}}: {plan['split']}")
         ((method, argument),) = plan["split"].items()
         if method == "RS" and not (
-            isinstance(argument, list) and len(argument) == 3 and min(argument) >= 0 < argument[0]
+            isinstance(argument, list)
+            and len(argument) == 3
+            and all(isinstance(ratio, int | float) for ratio in argument)
+            and min(argument) >= 0 < argument[0]
         ):
             raise ValueError(
                 f"RS takes three ratios, for training, validation and test: {argument}"

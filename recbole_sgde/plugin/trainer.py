@@ -267,6 +267,10 @@ class FastTrainer(Trainer):
                 raise ValueError(
                     "these metrics or this sampled mode need one process: run without torchrun"
                 )
+            if max(self.config["topk"]) > part.item_num:
+                raise ValueError(
+                    f"topk={self.config['topk']} is more than the {part.item_num - 1} items"
+                )
             if trained_on := self.rows or next(iter(getattr(part, "earlier", ())), None):
                 self.eval_collector.data_collect(SimpleNamespace(dataset=trained_on))
             return super().evaluate(_loader(self.config, data), False, None, show_progress)

@@ -1,0 +1,7 @@
+SGDE:
+  stopping_step: 2
+  epochs: 25
+  alpha: 6.0
+  n_components: 168
+  beta: 6.0
+  reg_weight: 0.00164
