@@ -44,17 +44,8 @@ def accuracy(runs: Runs) -> str:
         k = DATASETS[dataset]
         # AutoSGDE has no epochs to choose, so the fit that only reports on validation is skipped.
         results = [runs.test("AutoSGDE", dataset, seed=seed, eval_step=0) for seed in SEEDS[:3]]
-        seconds = [f"{results[0]['seconds'][stage]:.0f} s" for stage in ("model", "test")]
-        rows.append(
-            [
-                f"`{dataset}`",
-                k,
-                spread(results, f"ndcg@{k}"),
-                spread(results, f"recall@{k}"),
-                *seconds,
-            ]
-        )
-    return table(["Dataset", "k", "NDCG@k", "Recall@k", "Fit", "Rank and score"], rows)
+        rows.append([f"`{dataset}`", k, *(spread(results, f"{m}@{k}") for m in ("ndcg", "recall"))])
+    return table(["Dataset", "k", "NDCG@k", "Recall@k"], rows)
 
 
 def ablation(runs: Runs) -> str:

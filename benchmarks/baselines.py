@@ -21,11 +21,11 @@ USUAL = ["Pop", "ItemKNN", "BPR", "EASE", "LightGCN", "SGL"]
 
 # For each dataset: the number of seeds, and each model's trials. 0 runs the starting settings.
 PLANS = {
-    "ml-100k": (3, dict(zip(OURS + USUAL, [20, 5, 5, 6, 6, 0, 0, 8, 6, 8, 6, 3], strict=True))),
+    "ml-100k": (2, dict(zip(OURS + USUAL, [20, 5, 5, 6, 6, 0, 0, 8, 6, 8, 6, 3], strict=True))),
     "ml-1m-paper": (1, dict(zip(OURS + USUAL, [0, 0, 0, 0, 5, 0, 0, 5, 5, 6, 5, 0], strict=True))),
     "ml-1m": (1, {"SGDE": 10, "RSGDE": 3, "CSGDE": 0, "AutoSGDE": 0, "Pop": 0, "EASE": 6}),
     "gowalla-paper": (1, {"SGDE": 0, "RSGDE": 0, "CSGDE": 0, "AutoSGDE": 0, "Pop": 0}),
-    "gowalla": (1, {"SGDE": 6, "RSGDE": 2, "CSGDE": 0, "Pop": 0}),
+    "gowalla": (0, {"SGDE": 6, "RSGDE": 2, "CSGDE": 0}),
 }
 # These start from their parent's winner, and search only the settings that they add.
 PARENTS = {"RSGDE": "SGDE", "CSGDE": "RSGDE"}
@@ -92,6 +92,8 @@ def main() -> None:
     for dataset in options.only:
         seeds, budgets = PLANS[dataset]
         settings = shared_settings(options, dataset) | tune_all(options, dataset)
+        if not seeds:  # tuned for its property file only
+            continue
         comparison = compare(
             list(budgets), dataset, seeds, output=options.work / dataset, config_dict=settings
         )

@@ -27,5 +27,5 @@ SGL:
   train_batch_size: 4096
   learning_rate: 0.02
   stopping_step: 3
-  epochs: 30
+  epochs: 10
   n_layers: 2
