@@ -141,18 +141,20 @@ class _TorchForCheckpoints:
 
 def repair_checkpoint_loading(module: ModuleType) -> None:
     """Checkpoints hold a pickled `Config`, which torch refuses by default since 2.6."""
+    if "weights_only" in inspect.getsource(module):
+        return
+    function = vars(module).get("load_data_and_model")
     if vars(module).get("torch") is torch:
         vars(module)["torch"] = _TorchForCheckpoints()
-    elif (function := vars(module).get("load_data_and_model")) is not None:
+    elif function and function.__builtins__["__import__"] is __import__:
         # This function imports torch inside its body, so it gets an import of its own.
         def import_for_function(name: str, *args: Any) -> Any:
             return _TorchForCheckpoints() if name == "torch" else __import__(name, *args)
 
-        outer = vars(module)["__builtins__"]
+        outer = vars(module)["__builtins__"]  # a function takes its builtins when it is made
         vars(module)["__builtins__"] = {**outer, "__import__": import_for_function}
-        repaired = type(function)(function.__code__, vars(module), function.__name__)
+        repaired = type(function)(function.__code__, vars(module))
         vars(module)["__builtins__"] = outer
-        repaired.__doc__ = function.__doc__
         for holder in (module, sys.modules["recbole.quick_start"]):
             vars(holder)["load_data_and_model"] = repaired
 

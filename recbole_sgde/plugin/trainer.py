@@ -32,6 +32,7 @@ from tqdm import tqdm
 from ..core.team import SOLO
 from ..data.files import replacing
 from ..models import GraphRecommender
+from .checkpoints import require_same_split, saved_config
 from .epochs import own_epoch
 from .evaluation import ListEvaluation, scores_by_lists, unrounded
 from .loaders import loader_for
@@ -310,11 +311,7 @@ class FastTrainer(Trainer):
 
     def _restore(self, checkpoint: dict[str, Any], eval_data: Any) -> None:
         saved, own = checkpoint["config"], self.config
-        if any(saved[key] != own[key] for key in ("data_digest", "seed", "protocol")) or any(
-            saved["eval_args"][key] != own["eval_args"][key]
-            for key in ("split", "order", "group_by")
-        ):
-            raise ValueError("the checkpoint was trained on other data, or another split or seed")
+        require_same_split(saved, own)
         if saved["refitted"] and not (self.refitted or own["refitted"]):
             train, valid = [*_part(eval_data).earlier, _part(eval_data)][:2]
             own["restoring"] = True
@@ -325,16 +322,9 @@ class FastTrainer(Trainer):
     def _save_checkpoint(self, epoch: int, verbose: bool = True) -> None:
         if not self.team.leads:
             return
-        config = copy.copy(self.config)
-        config.final_config_dict = {
-            **config.final_config_dict,
-            "team": None,
-            "refitted": self.refitted,
-        }
-        config["data_root"] = str(Path(config["data_root"]).resolve())
         ours = isinstance(self.model, GraphRecommender)
         checkpoint = {
-            "config": config,
+            "config": saved_config(self.config, self.refitted),
             "epoch": epoch,
             "cur_step": 0,
             "best_valid_score": self.best_valid_score,
