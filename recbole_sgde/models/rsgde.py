@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat
 
 from .sgde import SGDE, SGDESettings
 
-_AUTO_NOISE = 0.7  # of a typical feature; the paper's settings come to about this
+_AUTO_NOISE = 0.5  # of a typical feature; the paper's come to 0.7 and more, and too much is costly
 
 
 class RSGDESettings(SGDESettings):
