@@ -14,6 +14,7 @@ from recbole_sgde.plugin.config import RunConfig
 SIZES = {
     "synthetic-100k": 10**5,
     "synthetic-1m": 10**6,
+    "synthetic-3m": 3 * 10**6,
     "synthetic-10m": 10**7,
     "synthetic-30m": 3 * 10**7,
 }

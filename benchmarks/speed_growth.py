@@ -58,7 +58,7 @@ def gpu_targets(options: Any) -> list[list[str]]:
 
 _HEADER = ["Graph", "Load and split", "Build the model", "One epoch", "Top 20 for everyone"]
 PARTS = {
-    "growth": (_HEADER, growth, [(name, "SGDE") for name in SIZES]),
+    "growth": (_HEADER, growth, [(name, "SGDE") for name in SIZES if name != "synthetic-3m"]),
     "autosgde-growth": (_HEADER, growth, [(name, "AutoSGDE") for name in list(SIZES)[:3]]),
     "targets": (["Case", "Time", "Target"], gpu_targets, [()]),
 }

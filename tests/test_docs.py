@@ -1,6 +1,7 @@
 """The examples in the README and the docs run as written."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -35,7 +36,8 @@ def test_examples_run(page):
         write_inter(rows, name)
     for example in examples(page):
         if isinstance(example, str):
-            exec(example, {"__name__": "example"})
+            Path("example.py").write_text(example)
+            runpy.run_path("example.py", run_name="__main__")
         else:
             assert main(example) == 0, example
 

@@ -144,9 +144,10 @@ class Comparison:
             if self.p_values
             else ""
         )
+        over = "mean ± deviation over seeds" if len(self.seeds) > 1 else "seed"
         return (
-            f"{self.dataset}, protocol {self.protocol['protocol'] or 'none'}. Mean ± deviation on "
-            f"test rows over seeds {', '.join(map(str, self.seeds))}.{tested}"
+            f"{self.dataset}, protocol {self.protocol['protocol'] or 'none'}. Test rows, {over} "
+            f"{', '.join(map(str, self.seeds))}.{tested}"
         )
 
     def __repr__(self) -> str:
