@@ -96,10 +96,9 @@ def gcne_epoch(options: Any, dataset: str) -> Rows:
 
 def gde_epoch(options: Any, dataset: str) -> Rows:
     """Times do not depend on the basis's values, so a random one saves the SVD."""
-    config = configure(
-        "GDE", dataset, options, restoring=True, smooth_ratio=0.1, learning_rate=1e-6
-    )
+    config = configure("GDE", dataset, options, smooth_ratio=0.1, learning_rate=1e-6)
     rows, _ = whole_split(config)
+    config["restoring"] = True
     trainer = new_trainer(config, rows)
     for side in trainer.model.children():
         side.basis.normal_(0, len(side.basis) ** -0.5)
