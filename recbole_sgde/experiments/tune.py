@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from ..core.dense import ran_out_of_memory
 from ..data.files import FilePath, write_text
+from ..models import SGDE
 from ..plugin import properties
 from ..plugin.config import Files, RunConfig, given_settings, read_settings
 from ..plugin.dataset import InteractionDataset
@@ -70,6 +71,7 @@ def tune(
         study_name=_study_name(fixed | {"data_digest": None}, distributions, train, valid),
         direction="maximize" if config["valid_metric_bigger"] else "minimize",
         load_if_exists=True,
+        pruner=optuna.pruners.PercentilePruner(25, n_startup_trials=8, n_warmup_steps=2),
     )
     if not study.trials:
         study.enqueue_trial(_starting_point(config, distributions))
@@ -84,8 +86,10 @@ def tune(
             trial = study.ask(distributions)
             try:
                 trial_config = fair_config(model, dataset, given | trial.params)
-                study.tell(trial, _validation_score(trial_config, train, valid))
+                study.tell(trial, _validation_score(trial, trial_config, train, valid))
                 bar.set_postfix(best=study.best_value)
+            except optuna.TrialPruned:
+                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
             except Exception as error:
                 if not (
                     isinstance(error, ValueError | ArithmeticError) or ran_out_of_memory(error)
@@ -182,11 +186,20 @@ def _without_test(config: RunConfig) -> tuple[InteractionDataset, InteractionDat
 
 
 def _validation_score(
-    config: RunConfig, train: InteractionDataset, valid: InteractionDataset
+    trial: Any, config: RunConfig, train: InteractionDataset, valid: InteractionDataset
 ) -> float:
+    import optuna
+
+    def stop_if_behind(epoch: int, score: float) -> None:
+        trial.report(score, epoch)
+        if trial.should_prune():
+            raise optuna.TrialPruned
+
     init_seed(config["seed"], config["reproducibility"])
     trainer = new_trainer(config, train)
-    trainer.choose_epochs(train, valid)
+    # SGDE's few epochs soon show where a trial is heading. Slower starters get their full run.
+    watched = issubclass(config.model_class, SGDE)
+    trainer.choose_epochs(train, valid, callback_fn=stop_if_behind if watched else None)
     return trainer.best_valid_score
 
 
