@@ -123,7 +123,7 @@ class ListEvaluation:
         return [(item, int(counts[item])) for item in dict.fromkeys(items.tolist())]
 
     def _rank_densely(self, model: Any, score_all: Callable[[Interaction], Tensor]) -> Tensor:
-        bulk = type(model).__name__ in SCORE_IN_BULK or isinstance(model, GraphRecommender)
+        bulk = _scores_in_bulk(model)
         at_once = chunk_size(_SCORES_AT_ONCE, self.users.device) if bulk else 0
         step = max(1, max(at_once, self.config["eval_batch_size"]) // self.part.item_num)
         lists = [self.users.new_zeros(0, min(self.k, self.part.item_num))]
@@ -152,7 +152,7 @@ class ListEvaluation:
 
     def _rank_candidates(self, model: Any) -> Tensor:
         part, candidates = self.part, self.candidates
-        bulk = type(model).__name__ in SCORE_IN_BULK or isinstance(model, GraphRecommender)
+        bulk = _scores_in_bulk(model)
         step = max(1, max(bulk << 16, self.config["eval_batch_size"]) // candidates.shape[1])
         lists = []
         for users, items in zip(self.users.split(step), candidates.split(step), strict=True):
@@ -165,6 +165,10 @@ class ListEvaluation:
             order = scores.masked_fill(items == 0, -torch.inf).argsort(descending=True, stable=True)
             lists.append(items.gather(1, order[:, : self.k]))
         return torch.cat(lists)
+
+
+def _scores_in_bulk(model: Any) -> bool:
+    return type(model).__name__ in SCORE_IN_BULK or isinstance(model, GraphRecommender)
 
 
 def _ranks_itself(model: Any) -> bool:
