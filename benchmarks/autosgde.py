@@ -6,7 +6,7 @@ from recbole_sgde import AutoSGDE
 from recbole_sgde.core.pairs import describe
 from recbole_sgde.core.shortlist import even_mix
 
-from .common import SEEDS, Runs, flags, publish, spread, table
+from .common import SEEDS, Runs, fill_page, spread, table
 
 DATASETS = {
     "ml-1m-paper": 20,
@@ -71,11 +71,5 @@ def ablation(runs: Runs) -> str:
 PARTS = {"accuracy": accuracy, "ablation": ablation}
 
 
-def main() -> None:
-    options = flags(__doc__, PARTS)
-    for name in options.only:
-        publish(options.docs / "autosgde.md", name, PARTS[name](Runs(options)))
-
-
 if __name__ == "__main__":
-    main()
+    fill_page("autosgde.md", PARTS, __doc__)

@@ -135,6 +135,13 @@ def publish(page: Path, name: str, text: str) -> None:
         write_text(page, block.sub(lambda found: f"{found[1]}{text.strip()}\n{found[2]}", old))
 
 
+def fill_page(page: str, parts: dict[str, Callable[[Runs], str]], description: str | None) -> None:
+    """The command that reruns some of a page's tables."""
+    options = flags(description, parts)
+    for name in options.only:
+        publish(options.docs / page, name, parts[name](Runs(options)))
+
+
 RACE = ["Case", "Ours", "Peer", "Ratio", "Target", "Peak GB, ours / peer"]
 
 

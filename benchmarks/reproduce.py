@@ -9,7 +9,7 @@ from typing import Any
 
 import scipy.stats
 
-from .common import SEEDS, Runs, flags, publish, spread, table
+from .common import SEEDS, Runs, fill_page, spread, table
 
 TABLE_3 = {  # nDCG@20, and the "Recall@20" that is our CappedRecall
     "ml-1m-paper": {
@@ -195,11 +195,5 @@ PARTS = {
 }
 
 
-def main() -> None:
-    options = flags(__doc__, PARTS)
-    for name in options.only:
-        publish(options.docs / "reproduction.md", name, PARTS[name](Runs(options)))
-
-
 if __name__ == "__main__":
-    main()
+    fill_page("reproduction.md", PARTS, __doc__)

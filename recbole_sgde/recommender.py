@@ -199,7 +199,7 @@ class Recommender:
         return team.sum(scores), team.sum(items)
 
     def _popular(self, k: int, exclude: Csr, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
-        counts = self._seen.indices.bincount(minlength=self.model.n_items)
+        counts = self._item_counts
         return fitting.rank_by_popularity(
             counts, k, exclude, counts > 0 if allowed is None else allowed
         )
@@ -236,6 +236,10 @@ class Recommender:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.model.device)
+
+    @cached_property
+    def _item_counts(self) -> Tensor:
+        return self._seen.column_sums()
 
     @cached_property
     def _directions(self) -> tuple[Tensor, ItemIndex]:

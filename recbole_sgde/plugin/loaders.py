@@ -101,6 +101,15 @@ def loader_for(config: Config, part: InteractionDataset) -> Any:
     return loader_class(config, part, _sampler(config, parts, phase), shuffle=shuffle)
 
 
+def part_of(data: Any) -> Any:
+    """The rows behind a loader. A part stands for itself."""
+    return data._dataset if isinstance(data, AbstractDataLoader) else data
+
+
+def as_loader(config: Config, data: Any) -> Any:
+    return data if isinstance(data, AbstractDataLoader) else loader_for(config, data)
+
+
 def attach_loaders() -> None:
     """RecBole has no hook for these, so wrap the two steps of `data_preparation` that make them."""
     create_samplers, get_dataloader = data_utils.create_samplers, data_utils.get_dataloader

@@ -1,6 +1,5 @@
 """One trainer for our models and RecBole's: choose the epochs, then refit where that is due."""
 
-import copy
 import math
 import secrets
 import time
@@ -16,7 +15,6 @@ from typing import Any
 
 import torch
 from recbole.config import Config
-from recbole.data.dataloader import AbstractDataLoader
 from recbole.evaluator import Collector, Evaluator
 from recbole.trainer import NCLTrainer, Trainer
 from recbole.utils import (
@@ -25,24 +23,22 @@ from recbole.utils import (
     dict2str,
     get_local_time,
     get_tensorboard,
-    init_seed,
 )
 from tqdm import tqdm
 
 from ..core.team import SOLO
-from ..data.files import replacing
 from ..models import GraphRecommender
-from .checkpoints import require_same_split, saved_config
+from .checkpoints import CheckpointingTrainer
 from .epochs import own_epoch
 from .evaluation import ListEvaluation, scores_by_lists, unrounded
-from .loaders import loader_for
+from .loaders import as_loader, part_of
 from .repairs import load_checkpoint
 
 Metrics = dict[str, float]
 _SAVE_EVERY = 60  # seconds; a checkpoint can take longer to write than an epoch to train
 
 
-class FastTrainer(Trainer):
+class FastTrainer(CheckpointingTrainer):
     """Takes RecBole's loaders, or the parts of an `InteractionDataset` themselves.
 
     It creates no file or folder unless asked to save or to be verbose.
@@ -84,10 +80,7 @@ class FastTrainer(Trainer):
         """The validation score after each number of epochs."""
         self.seconds: Counter[str] = Counter()
         self.evaluation: ListEvaluation | None = None
-        self.rows: Any = None
-        """The rows that the model was last fitted on."""
         self.loader: Any = None
-        self.refitted = False
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
@@ -112,9 +105,9 @@ class FastTrainer(Trainer):
     ) -> tuple[float, Metrics | None]:
         """Leaves the model at its best epoch, or refitted on all training rows for that many."""
         self.choose_epochs(train_data, valid_data, verbose, saved, show_progress, callback_fn)
-        if valid_data and getattr(_part(valid_data), "drawn_from_training", False):
+        if valid_data and getattr(part_of(valid_data), "drawn_from_training", False):
             with self.timed("refit"):
-                self._start_afresh(_part(train_data).followed_by(_part(valid_data)))
+                self._start_afresh(part_of(train_data).followed_by(part_of(valid_data)))
                 second = type(self)(self.config, self.model)
                 second.epochs = self.best_epochs
                 second.choose_epochs(self.rows, show_progress=show_progress)
@@ -134,7 +127,7 @@ class FastTrainer(Trainer):
         callback_fn: Callable[[int, float], None] | None = None,
     ) -> None:
         """Train until the validation score stops rising, and go back to the best epoch."""
-        self.rows = _part(train_data)
+        self.rows = part_of(train_data)
         validates = bool(valid_data) and self.eval_step > 0
         trains = self._trains() and self.start_epoch < self.epochs
         epochs = range(self.start_epoch + 1, self.epochs + 1) if trains else [self.start_epoch]
@@ -194,20 +187,6 @@ class FastTrainer(Trainer):
         self.wandblogger.log_eval_metrics(result, head="eval")
         return result
 
-    def resume_checkpoint(self, resume_file: str | Path) -> None:
-        checkpoint = load_checkpoint(resume_file, self.device)
-        if checkpoint["config"]["refitted"]:
-            raise ValueError(
-                f"{resume_file} is a finished fit on all training rows: nothing is left to resume"
-            )
-        self._restore(checkpoint, None)
-        self.saved_model_file = str(resume_file)
-        self.start_epoch = self.best_epochs = checkpoint["epoch"] + 1
-        self.best_valid_score = checkpoint["best_valid_score"]
-        self.best_valid_result = checkpoint.get("best_valid_result")
-        if checkpoint["optimizer"]:
-            self.optimizer.load_state_dict(checkpoint["optimizer"])
-
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
         start = time.perf_counter()
@@ -237,8 +216,8 @@ class FastTrainer(Trainer):
 
     def _train_epoch(self, train_data: Any, epoch_idx: int, *args: Any, **options: Any) -> Any:
         """RecBole's own epoch, over its own loader."""
-        if self.loader is None or self.loader._dataset is not _part(train_data):
-            self.loader = _loader(self.config, train_data)
+        if self.loader is None or self.loader._dataset is not part_of(train_data):
+            self.loader = as_loader(self.config, train_data)
         if self.config["train_neg_sample_args"].get("dynamic"):
             self.loader.get_model(self.model)
         with warnings.catch_warnings():
@@ -261,7 +240,7 @@ class FastTrainer(Trainer):
         return result
 
     def _measure(self, data: Any, show_progress: bool = False) -> Metrics:
-        part = _part(data)
+        part = part_of(data)
         self.model.eval()
         if not scores_by_lists(self.config, part):
             if self.team.size > 1:
@@ -274,7 +253,7 @@ class FastTrainer(Trainer):
                 )
             if trained_on := self.rows or next(iter(getattr(part, "earlier", ())), None):
                 self.eval_collector.data_collect(SimpleNamespace(dataset=trained_on))
-            return super().evaluate(_loader(self.config, data), False, None, show_progress)
+            return super().evaluate(as_loader(self.config, data), False, None, show_progress)
         if self.evaluation is None or self.evaluation.part is not part:
             self.evaluation = ListEvaluation(self.config, part)
         self.tot_item_num, self.item_tensor = part.item_num, part.get_item_feature().to(self.device)
@@ -292,51 +271,6 @@ class FastTrainer(Trainer):
         for name, value in report.items():
             board.add_scalar(name, value, epochs_done)
         self.wandblogger.log_metrics({**report, "train_step": epochs_done}, head="train")
-
-    def _snapshot(self) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
-        """Our models' buffers are large and never change in training."""
-        ours = isinstance(self.model, GraphRecommender)
-        state = dict(self.model.named_parameters()) if ours else self.model.state_dict()
-        copies = {name: value.detach().clone() for name, value in state.items()}
-        return copies, copy.deepcopy(self.model.other_parameter())
-
-    def _start_afresh(self, rows: Any) -> None:
-        """Build the model again on other rows, in place, because the caller holds it."""
-        if not isinstance(self.model, GraphRecommender):
-            init_seed(self.config["seed"], self.config["reproducibility"])
-        vars(self.model).clear()
-        type(self.model).__init__(self.model, self.config, rows)
-        self.model.to(self.device)
-        self.rows, self.refitted = rows, True
-
-    def _restore(self, checkpoint: dict[str, Any], eval_data: Any) -> None:
-        saved, own = checkpoint["config"], self.config
-        require_same_split(saved, own)
-        if saved["refitted"] and not (self.refitted or own["refitted"]):
-            train, valid = [*_part(eval_data).earlier, _part(eval_data)][:2]
-            own["restoring"] = True
-            self._start_afresh(train.followed_by(valid))
-        self.model.load_state_dict(checkpoint["state_dict"])
-        self.model.load_other_parameter(checkpoint.get("other_parameter"))
-
-    def _save_checkpoint(self, epoch: int, verbose: bool = True) -> None:
-        if not self.team.leads:
-            return
-        ours = isinstance(self.model, GraphRecommender)
-        checkpoint = {
-            "config": saved_config(self.config, self.refitted),
-            "epoch": epoch,
-            "cur_step": 0,
-            "best_valid_score": self.best_valid_score,
-            "best_valid_result": self.best_valid_result,
-            "state_dict": self.model.whole_state(self.rows) if ours else self.model.state_dict(),
-            "other_parameter": self.model.other_parameter(),
-            "optimizer": self.optimizer.state_dict() if "optimizer" in vars(self) else None,
-        }
-        with replacing(self.saved_model_file) as draft:
-            torch.save(checkpoint, draft, pickle_protocol=4)
-        if verbose:
-            self.logger.info(f"Saved {self.saved_model_file}")
 
 
 class FastNCLTrainer(NCLTrainer, FastTrainer):
@@ -358,11 +292,3 @@ def trainer_over(stock: type) -> type:
     return special.get(stock) or type(
         stock.__name__, (stock, FastTrainer), {"__module__": __name__}
     )
-
-
-def _part(data: Any) -> Any:
-    return data._dataset if isinstance(data, AbstractDataLoader) else data
-
-
-def _loader(config: Config, data: Any) -> Any:
-    return data if isinstance(data, AbstractDataLoader) else loader_for(config, data)
