@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from recbole.data import create_dataset
 
-from recbole_sgde.core.sparse import Csr
 from recbole_sgde.plugin.config import RunConfig
 
 SIZES = {
@@ -69,8 +67,3 @@ def whole_split(config: RunConfig) -> tuple[Any, Any]:
     """All training rows, validation rows included, and the test rows."""
     train, valid, test = create_dataset(config).build()
     return train.followed_by(valid), test
-
-
-def to_scipy(matrix: Csr) -> scipy.sparse.csr_matrix:
-    arrays = (matrix.values, matrix.indices.int(), matrix.indptr.int())
-    return scipy.sparse.csr_matrix(tuple(array.cpu().numpy() for array in arrays), matrix.shape)

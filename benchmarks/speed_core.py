@@ -17,7 +17,7 @@ from recbole_sgde.experiments.run import run_experiment
 from recbole_sgde.plugin.loaders import graph_of
 
 from .common import RACE, Cost, measure, race
-from .graphs import configure, to_scipy, whole_split
+from .graphs import configure, whole_split
 
 _RESIDUAL = 1.2e-4  # 1e-4, and room for rounding in the check itself
 
@@ -52,7 +52,7 @@ def iterated(matrix: Any, solve: Callable[[int], Any], give_up: float) -> Cost |
 
 def svd(options: Any, dataset: str, alpha: float, k: int) -> list[list[str]]:
     train, _ = whole_split(configure("SGDE", dataset, options))
-    matrix = to_scipy(normalised(graph_of([train], train), alpha))
+    matrix = normalised(graph_of([train], train), alpha).to_scipy()
     repeats = 3 if matrix.nnz * k < 1e8 and k < 200 else 1
     truncated_svd(matrix[:2000], 20)
     ours = measure(lambda: truncated_svd(matrix, k), repeats)
@@ -102,7 +102,7 @@ def ranking(options: Any, dataset: str, equal_norms: bool, target: float) -> lis
     from threadpoolctl import threadpool_limits
 
     model = run_experiment(configure("SGDE", dataset, options))[1].model
-    (users, items), seen = model.vectors, to_scipy(model.graph)
+    (users, items), seen = model.vectors, model.graph.to_scipy()
     if equal_norms:
         items = torch.nn.functional.normalize(items + 1e-9 * torch.randn_like(items))
     ours = measure(lambda: top_k(users, items, 20, seen), 5)

@@ -17,7 +17,7 @@ from recbole_sgde.plugin.evaluation import ListEvaluation
 from recbole_sgde.plugin.loaders import graph_of
 
 from .common import RACE, measure, race
-from .graphs import configure, synthetic_pairs, to_scipy, whole_split
+from .graphs import configure, synthetic_pairs, whole_split
 
 Rows = list[list[str]]
 
@@ -46,7 +46,7 @@ def recommending(options: Any, dataset: str) -> Rows:
     from implicit.cpu.als import AlternatingLeastSquares
 
     fitted = Recommender.fit(Path(options.data_path, dataset, f"{dataset}.inter"), "SGDE")
-    peer, seen = AlternatingLeastSquares(), to_scipy(fitted.model.graph)
+    peer, seen = AlternatingLeastSquares(), fitted.model.graph.to_scipy()
     peer.user_factors, peer.item_factors = (
         vectors.cpu().numpy() for vectors in fitted.model.vectors
     )
@@ -90,7 +90,7 @@ def against_als(
     whole, test = whole_split(config)
 
     def als(rows: Any, iterations: int) -> torch.Tensor:
-        matrix = to_scipy(graph_of([rows], rows))
+        matrix = graph_of([rows], rows).to_scipy()
         with threadpool_limits(1, "blas"):
             model = AlternatingLeastSquares(
                 factors, regularization, alpha, iterations=iterations, random_state=0

@@ -192,7 +192,7 @@ def test_damaged_and_newer_files_are_refused_by_name(fits, monkeypatch):
     Path("flipped.sgde").write_bytes(content[:-50] + bytes([content[-50] ^ 1]) + content[-49:])
     safetensors.torch.save_file({"x": torch.ones(1)}, "foreign.sgde")
     with monkeypatch.context() as patch:
-        patch.setattr(saved, "VERSION", 2)
+        patch.setattr(saved, "VERSION", saved.VERSION + 1)
         fits["SGDE"].save("future.sgde")
     for name, cause in {
         "cut": "cut short",
@@ -221,5 +221,8 @@ def test_files_of_format_version_1_still_give_their_lists(name):
     folder = ROOT / "tests" / "format_v1"
     expected = pd.read_csv(folder / "lists.csv").query("model == @name")
     lists = Recommender.load(folder / f"{name}.sgde").recommend(["u0", "u1"], 3)
-    assert lists["item"].tolist() == expected["item"].tolist()
+    # Two items tie in GDE's lists, and ties have no set order.
+    assert {*zip(lists.user, lists.item, strict=True)} == {
+        *zip(expected.user, expected.item, strict=True)
+    }
     np.testing.assert_allclose(lists["score"], expected["score"], rtol=1e-3)

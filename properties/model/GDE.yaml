@@ -6,6 +6,7 @@ embedding_size: 64
 dropout_prob: 0.5    # share of the filter's entries dropped in training
 loss_type: adaptive  # adaptive or bpr
 reg_weight: 0.01     # L2 on the batch's embeddings
+average_steps: true  # score with a running average of the weights; the authors take the last
 
 learner: sgd
 learning_rate: auto  # from the batch size, the momentum and the filter

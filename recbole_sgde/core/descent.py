@@ -5,13 +5,16 @@ A comparison asks that an anchor a score a nearer node p above a farther node n.
 """
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, softplus
+from torch.nn.functional import embedding, embedding_bag, softplus
 
-from .dense import dot_rows
+from .dense import chunk_size, dot_rows
 from .team import SOLO, Team
+
+_ROWS_AT_ONCE = 1 << 12
 
 
 def second_moment(features: Tensor, nodes: Tensor) -> Tensor:
@@ -41,21 +44,14 @@ def descend(
     """
     _, n_steps, batch = comparisons.shape
     device, size = features.device, batch * features.shape[1]
-    pairs = torch.stack([comparisons[2], comparisons[1]], dim=2).flatten(1)
-    pair_starts = torch.arange(0, 2 * batch, 2, device=device)
-    signs = torch.tensor([1.0, -1.0], device=device).repeat(batch)
     if noise_std:
         # Fresh noise would cost more than the step. Batches take it from random places in a pool.
         pool = torch.randn(4 * size + 1, generator=generator, device=device).mul_(noise_std)
         places = torch.randint(size + 1, (n_steps, 2), generator=generator, device=device).tolist()
 
     deficits = torch.empty(n_steps, batch, device=device)  # minus the margins
-    steps = zip(comparisons[0], pairs, deficits, strict=True)
-    for step, (anchor_nodes, pair_nodes, deficit) in enumerate(steps):
-        anchors = features.index_select(0, anchor_nodes)
-        gaps = embedding_bag(
-            pair_nodes, features, pair_starts, mode="sum", per_sample_weights=signs
-        )
+    steps = zip(_gathered(features, comparisons), deficits, strict=True)
+    for step, ((anchors, gaps), deficit) in enumerate(steps):
         if noise_std:
             first, second = places[step]
             anchors.view(-1).add_(pool[first : first + size])
@@ -66,3 +62,16 @@ def descend(
         projection.sub_(gradient, alpha=learning_rate)
     ranking_loss = team.sum((softplus(deficits) @ weights).mean())
     return float(ranking_loss + (projection * (penalty @ projection)).sum())
+
+
+def _gathered(features: Tensor, comparisons: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each batch's features of a and of n - p. Small batches share a look-up."""
+    batch, device = comparisons.shape[2], features.device
+    at_once = max(1, chunk_size(_ROWS_AT_ONCE, device) // max(batch, 1))
+    signs = torch.tensor([1.0, -1.0], device=device).expand(at_once * batch, 2).contiguous()
+    for anchors, nearer, farther in comparisons.split(at_once, dim=1):
+        pairs = torch.stack([farther, nearer], dim=2).view(-1, 2)
+        gaps = embedding_bag(pairs, features, mode="sum", per_sample_weights=signs[: len(pairs)])
+        yield from zip(
+            embedding(anchors, features), gaps.view(*anchors.shape, features.shape[1]), strict=True
+        )

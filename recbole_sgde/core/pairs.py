@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, normalize, one_hot
 
-from .ranking import best_columns
+from .items import N_COMPANIONS, N_TRAITS
+from .selection import best_columns
 from .shortlist import OWNED, FilterBank, Panel
 from .sparse import Csr
 
@@ -30,8 +31,6 @@ class Shortlists:
     @classmethod
     def pick(cls, panel: Panel, mixed: Tensor, length: int) -> "Shortlists":
         scores, rows = best_columns(mixed.T, length)
-        scores, order = scores.sort(descending=True)
-        rows = rows.gather(1, order)
         walks = torch.stack([walk.T.gather(1, rows) for walk in panel.responses[:_N_WALKS]])
         return cls(panel.histories, panel.projections, panel.items[rows], scores, walks)
 
@@ -74,11 +73,13 @@ def describe(bank: FilterBank, lists: Shortlists) -> dict[str, Tensor]:
             groups["nearest"] = _nearest_in_history(
                 candidates, norms, spectrum.vectors, lists.histories
             )
+    groups["companions"] = _as_companions(bank, lists)
+    groups["audience"] = embedding(lists.items, bank.facts.audience).permute(2, 0, 1)
     return groups
 
 
 def n_features() -> int:
-    return 4 + 3 * _N_WALKS + 2 * (_N_OCTAVES + 3) + 3
+    return 4 + 3 * _N_WALKS + 2 * (_N_OCTAVES + 3) + 3 + 5 + N_TRAITS
 
 
 def _by_octave(candidates: Tensor, norms: Tensor, projection: Tensor) -> Tensor:
@@ -116,3 +117,30 @@ def _nearest_in_history(
     broad = near.sum(1) / count
     narrow = near.square_().square_().sum(1) / count
     return torch.stack([closest, (broad + 1e-4).log(), (narrow + 1e-5).log()])
+
+
+def _as_companions(bank: FilterBank, lists: Shortlists) -> Tensor:
+    """A sum over a history drowns the one item that a candidate nearly always goes with."""
+    items, owned = lists.items, lists.histories
+    slots = torch.full((len(items), owned.n_columns), -1, dtype=torch.int32, device=items.device)
+    slots.scatter_(1, items, torch.arange(items.numel(), device=items.device).int().view_as(items))
+    slots[:, 0] = -1
+    companions = bank.facts.companions.index_select(0, owned.indices)
+    found = slots.take(companions + owned.n_columns * owned.rows[:, None]).view(-1)
+    links = (found >= 0).nonzero().squeeze(1)
+    targets, sources = found[links].long(), owned.indices[links // N_COMPANIONS]
+    shared = bank.facts.shared_users[sources, links % N_COMPANIONS]
+    share = shared / (bank.degrees[sources] + 2)
+    squared_cosine = share * shared / (bank.degrees[items.take(targets)] + 2)
+
+    def pooled(values: Tensor, how: str) -> Tensor:
+        return values.new_zeros(items.numel()).scatter_reduce_(0, targets, values, how)
+
+    pools = [
+        pooled(share, "amax") + 1e-3,
+        pooled(squared_cosine, "amax") + 1e-5,
+        pooled(squared_cosine, "sum") + 1e-5,
+        pooled(shared, "amax") + 1,
+        pooled(torch.ones_like(shared), "sum") + 1,
+    ]
+    return torch.stack(pools).log_().view(-1, *items.shape)

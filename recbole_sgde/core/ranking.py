@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from .dense import chunk_size, dot_rows, require_memory
+from .selection import contenders
 from .sparse import Csr
 
 NO_ITEM = -1
-_USERS_AT_ONCE = 4096
-_SCORES_AT_ONCE = 1 << 22
-_FIRST_BLOCK = 1024
+_SCORES_AT_ONCE = 1 << 21
+_FIRST_BLOCK, _WIDEST_BLOCK = 1024, 4096
 _ONE_USER_BLOCK = 2048
 _SLACK = 1 + 1e-5  # a computed score can pass the product of the norms by a rounding error
 
@@ -49,33 +49,6 @@ def top_k(
     return ItemIndex(items.to(users.device, dtype)).search(users.to(dtype), k, excluded)
 
 
-def best_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(k)` in no set order, but faster."""
-    columns = _contenders(scores, k)
-    values, picks = scores.gather(1, columns).topk(min(k, columns.shape[1]), sorted=False)
-    return values, columns.gather(1, picks)
-
-
-def _contenders(scores: Tensor, k: int) -> Tensor:
-    """Columns that include each row's k best: those lie in the k groups with the best maxima."""
-    n_rows, width = scores.shape
-    group = 1 << int(math.log2(max(width / k, 1)) / 2)
-    every = torch.arange(width, device=scores.device)
-    if group == 1:
-        return every.expand(n_rows, -1)
-    n_groups = width // group
-    grouped = scores[:, : group * n_groups]
-    if scores.stride(0) == 1:  # a transposed view: reduce in the order of memory
-        maxima = grouped.T.reshape(group, -1).amax(0).view(n_groups, n_rows).T.contiguous()
-    else:
-        maxima = grouped.unflatten(1, (group, n_groups)).amax(1)
-    leaders = maxima.topk(k, sorted=False).indices
-    members = (leaders[:, None, :] + every[: group * n_groups : n_groups, None]).flatten(1)
-    if group * n_groups == width:
-        return members
-    return torch.cat([members, every[group * n_groups :].expand(n_rows, -1)], dim=1)
-
-
 class ItemIndex:
     """Item vectors in order of falling norm.
 
@@ -96,18 +69,38 @@ class ItemIndex:
 
     def search(self, users: Tensor, k: int, exclude: Csr | None = None) -> tuple[Tensor, Tensor]:
         """As `top_k`."""
-        step = max(1, chunk_size(_USERS_AT_ONCE, users.device) // math.ceil(k / 256))
-        if users.shape[0] == 1 and k <= min(len(self.norms), _ONE_USER_BLOCK):
+        (n_users, _), n_items, device = users.shape, len(self.norms), users.device
+        if n_users == 1 and k <= min(n_items, _ONE_USER_BLOCK):
             return self._search_one(users[0], k, exclude)
-        if users.shape[0] <= step:
-            return self._search_chunk(users, k, exclude)
-        found = [
-            self._search_chunk(
-                users[at : at + step], k, exclude and exclude.row_range(at, at + step)
-            )
-            for at in range(0, len(users), step)
-        ]
-        return torch.cat([scores for scores, _ in found]), torch.cat([items for _, items in found])
+        budget, user_norms = chunk_size(_SCORES_AT_ONCE, device), _finite_norms(users)
+        best = users.new_full((n_users, k), -math.inf)
+        places = torch.zeros(n_users, k, dtype=torch.long, device=device)
+        active, start = torch.arange(n_users, device=device), 0
+        while start < n_items and len(active):
+            widest = max(_WIDEST_BLOCK, budget // len(active) // 64 * 64)
+            stop = min(start + max(2 * k, _FIRST_BLOCK, min(start, widest)), n_items)
+            for rows in active.split(max(1, budget // (stop - start))):
+                held = best.index_select(0, rows)
+                values, columns = contenders(
+                    self._scores(users, rows, start, stop, exclude), k, held[:, -1]
+                )
+                best[rows], picks = torch.cat([held, values], dim=1).topk(k)
+                places[rows] = torch.cat([places[rows], columns + start], dim=1).gather(1, picks)
+            start = stop
+            if start < n_items:
+                active = active[best[active, -1] < user_norms[active] * float(self.norms[start])]
+        return best, self.items[places.masked_fill_(best == -math.inf, NO_ITEM)]
+
+    def _scores(
+        self, users: Tensor, rows: Tensor, start: int, stop: int, exclude: Csr | None
+    ) -> Tensor:
+        scores = dot_rows(users.index_select(0, rows), self.vectors[start:stop])
+        if exclude is not None:
+            banned = exclude[rows]
+            places = self.places[banned.indices]
+            inside = ((places >= start) & (places < stop)).nonzero().squeeze(1)
+            scores[banned.rows[inside], places[inside] - start] = -math.inf
+        return scores
 
     def _search_one(self, user: Tensor, k: int, exclude: Csr | None) -> tuple[Tensor, Tensor]:
         """One user's time goes on calls, not on arithmetic, so make as few as possible."""
@@ -125,46 +118,6 @@ class ItemIndex:
         if floor == -math.inf:
             places.masked_fill_(best == floor, NO_ITEM)
         return best, self.items[places]
-
-    def _search_chunk(self, users: Tensor, k: int, exclude: Csr | None) -> tuple[Tensor, Tensor]:
-        n_users, n_items = users.shape[0], len(self.norms)
-        budget = chunk_size(_SCORES_AT_ONCE, users.device)
-        user_norms = _finite_norms(users)
-        best = users.new_full((n_users, k), -math.inf)
-        places = torch.full((n_users, k), NO_ITEM, device=users.device)
-        active = torch.arange(n_users, device=users.device)
-        if exclude is not None:
-            banned_rows, banned_places = exclude.rows, self.places[exclude.indices]
-
-        start = 0
-        while start < n_items and active.shape[0]:
-            doubled = max(start, _FIRST_BLOCK)
-            stop = start + max(2 * k, min(doubled, budget // active.shape[0] // 64 * 64))
-            scores = dot_rows(users[active], self.vectors[start:stop])
-            if exclude is not None:
-                slots = torch.full((n_users,), -1, device=users.device)
-                slots[active] = torch.arange(active.shape[0], device=users.device)
-                rows = slots[banned_rows]
-                hit = ((banned_places >= start) & (banned_places < stop) & (rows >= 0)).nonzero()
-                scores[rows[hit], banned_places[hit] - start] = -math.inf
-
-            floor = best[active].amin(1)
-            rising = (scores.amax(1) > floor).nonzero().squeeze(1)
-            if rising.shape[0]:
-                rows = active[rising]
-                scores = scores if rising.shape == active.shape else scores.index_select(0, rising)
-                columns = _contenders(scores, k)
-                field = torch.cat([best[rows], scores.gather(1, columns)], dim=1)
-                merged, picks = field.topk(k, sorted=False)
-                best[rows] = merged
-                places[rows] = torch.cat([places[rows], columns + start], dim=1).gather(1, picks)
-                floor[rising] = merged.amin(1)
-            start = stop
-            if start < n_items:
-                active = active[floor < user_norms[active] * float(self.norms[start])]
-
-        best, order = best.sort(descending=True)
-        return best, self.items[places.gather(1, order).masked_fill_(best == -math.inf, NO_ITEM)]
 
 
 def _finite_norms(vectors: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .sorting import stable_order
 from .sparse import Csr, offsets
 
 FIRST_ITEM = 1  # column 0 is padding
@@ -95,10 +96,9 @@ class TripleSampler:
 def rank_in_group(groups: Tensor) -> tuple[Tensor, Tensor]:
     """For each element, how many of its group come before it, and how large that group is."""
     sizes = groups.bincount()
-    ordered, order = groups.int().sort(stable=True)
-    ranks = torch.empty_like(groups)
-    ranks[order] = torch.arange(len(groups), device=groups.device) - offsets(sizes)[ordered]
-    return ranks, sizes[groups]
+    places = torch.empty_like(groups)
+    places[stable_order(groups)] = torch.arange(len(groups), device=groups.device)
+    return places.sub_(offsets(sizes)[groups]), sizes[groups]
 
 
 def hold_out(users: Tensor, share: float, generator: torch.Generator) -> Tensor:

@@ -11,7 +11,8 @@ from torch.nn.functional import normalize
 from . import regions
 from .dense import column_maxima, dot_rows
 from .graph import degree_scale, normalised
-from .ranking import best_columns
+from .items import ItemFacts, item_facts
+from .selection import best_columns
 from .sparse import Csr
 
 N_FILTERS = 5
@@ -58,7 +59,11 @@ class FilterBank:
     """Walks see the graph near a user; a fine and a coarse spectrum see its communities."""
 
     def __init__(
-        self, graph: Csr, spectra: Sequence[Spectrum], centres: Tensor | None = None
+        self,
+        graph: Csr,
+        spectra: Sequence[Spectrum],
+        centres: Tensor | None = None,
+        facts: ItemFacts | None = None,
     ) -> None:
         self.graph, self.spectra = graph, spectra
         self.degrees = graph.T.lengths.float()
@@ -68,6 +73,7 @@ class FilterBank:
             generator = torch.Generator(graph.device).manual_seed(0)
             centres = regions.centres(self.user_tastes, regions.region_count(graph), generator)
         self.centres = centres
+        self.facts = facts or item_facts(graph, self.messages[0])
         self._last_region: dict[int, tuple[Csr, Tensor, list[Tensor]]] = {}
 
     @cached_property
@@ -115,10 +121,7 @@ class FilterBank:
         scores = torch.zeros_like(gain)
 
         def quality(trial: Tensor) -> Tensor:
-            values, columns = best_columns(trial, length)
-            return (
-                gain.gather(1, columns.gather(1, values.argsort(descending=True))) @ discount
-            ).sum()
+            return (gain.gather(1, best_columns(trial, length)[1]) @ discount).sum()
 
         for _ in range(_MIX_ROUNDS):
             trials = [

@@ -5,10 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
+
+from .sorting import ascending, stable_order
+
+_MAPPED_FROM = 1 << 25  # bytes
 
 
 def offsets(lengths: Tensor) -> Tensor:
@@ -30,13 +35,17 @@ class Csr:
         cls, rows: Tensor, columns: Tensor, shape: tuple[int, int], values: Tensor | None = None
     ) -> Csr:
         """Entries are 1 unless `values` is given. A repeated pair keeps its last value."""
-        keys, order = (rows * shape[1] + columns).sort(stable=True)
-        is_last = torch.ones_like(keys, dtype=torch.bool)
-        is_last[:-1] = keys[1:] != keys[:-1]
+        keys = columns.long().add(rows, alpha=1 << 32)
+        if values is None:
+            keys, values = ascending(keys), torch.ones(len(keys), device=keys.device)
+        else:
+            keys, order = keys.sort(stable=True)
+            values = values[order]
+        is_last = pad(keys[1:] != keys[:-1], (0, 1), value=True)
         if not is_last.all():
-            order, rows = order[is_last], keys[is_last] // shape[1]
-        kept = torch.ones(len(order), device=rows.device) if values is None else values[order]
-        return cls(offsets(rows.bincount(minlength=shape[0])), columns[order], kept, shape[1])
+            keys, values = keys[is_last], values[is_last]
+        indptr = torch.searchsorted(keys, torch.arange(shape[0] + 1, device=keys.device) << 32)
+        return cls(indptr, keys.bitwise_and_((1 << 32) - 1), values, shape[1])
 
     @classmethod
     def from_scipy(cls, matrix: scipy.sparse.spmatrix, device: torch.device | str = "cpu") -> Csr:
@@ -44,10 +53,18 @@ class Csr:
         tidy = scipy.sparse.csr_matrix(matrix, dtype="float32", copy=True)
         tidy.sum_duplicates()
         tidy.eliminate_zeros()
-        indptr, indices, values = (
-            torch.from_numpy(array).to(device) for array in (tidy.indptr, tidy.indices, tidy.data)
-        )
-        return cls(indptr.long(), indices.long(), values, tidy.shape[1])
+        return cls.view_of(tidy, device)
+
+    @classmethod
+    def view_of(cls, matrix: scipy.sparse.csr_matrix, device: torch.device | str) -> Csr:
+        """The entries in the order in which SciPy has them."""
+        arrays = (matrix.indptr, matrix.indices, matrix.data)
+        indptr, indices, values = (torch.from_numpy(array).to(device) for array in arrays)
+        return cls(indptr.long(), indices.long(), values, matrix.shape[1])
+
+    def to_scipy(self) -> scipy.sparse.csr_matrix:
+        arrays = (array.cpu().numpy() for array in (self.values, self.indices, self.indptr))
+        return scipy.sparse.csr_matrix(tuple(arrays), self.shape)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -73,15 +90,28 @@ class Csr:
 
     @cached_property
     def T(self) -> Csr:
-        order = self.indices.int().argsort(stable=True)
+        order = stable_order(self.indices)
         indptr = offsets(self.indices.bincount(minlength=self.n_columns))
         return Csr(indptr, self.rows[order], self.values[order], self.shape[0])
 
     def __matmul__(self, dense: Tensor) -> Tensor:
+        (n_rows, _), dense = self.shape, dense.contiguous()
+        row_bytes = dense.shape[1] * dense.itemsize
+        if n_rows * row_bytes < _MAPPED_FROM or not dense.is_cpu or dense.requires_grad:
+            return self._times(dense)
+        # torch would map this result afresh in small pages, which costs as much as filling it.
+        # NumPy asks for huge ones.
+        product = torch.from_numpy(np.empty((n_rows, dense.shape[1]), dense.numpy().dtype))
+        step = max(1, _MAPPED_FROM // 8 // row_bytes)
+        for at in range(0, n_rows, step):
+            product[at : at + step] = self.row_range(at, at + step)._times(dense)
+        return product
+
+    def _times(self, dense: Tensor) -> Tensor:
         # A weighted bag of rows is a sparse product. On the CPU it beats torch.sparse severalfold.
         return embedding_bag(
             self.indices,
-            dense.contiguous(),
+            dense,
             self.indptr,
             mode="sum",
             per_sample_weights=self.values.to(dense.dtype),
@@ -112,6 +142,14 @@ class Csr:
         """Only the entries that a mask keeps."""
         indptr = offsets(keep)[self.indptr]
         return Csr(indptr, self.indices[keep], self.values[keep], self.n_columns)
+
+    def thinned(self, most: int) -> Csr:
+        """At most this many entries of each row, evenly spaced."""
+        lengths = self.lengths.clamp(max=most)
+        indptr, rows = offsets(lengths), torch.repeat_interleave(lengths)
+        slots = torch.arange(len(rows), device=self.device) - indptr[rows]
+        entries = self.indptr[rows] + slots * self.lengths[rows] // lengths[rows]
+        return Csr(indptr, self.indices[entries], self.values[entries], self.n_columns)
 
     def only_columns(self, keep: Tensor) -> Csr:
         """Only the columns that a mask keeps, renumbered from 0."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from .files import FilePath, replacing
 
 FORMAT = "recbole-sgde"
-VERSION = 1
+VERSION = 2
 
 
 def write_model(path: FilePath, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:

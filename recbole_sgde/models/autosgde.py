@@ -11,11 +11,13 @@ from torch import Tensor
 
 from ..core.dense import require_memory
 from ..core.graph import item_spectrum
+from ..core.items import N_COMPANIONS, N_TRAITS, ItemFacts
 from ..core.pairs import Shortlists, describe, n_features
-from ..core.ranking import NO_ITEM, best_columns
+from ..core.ranking import NO_ITEM
 from ..core.regions import region_count
 from ..core.reranker import Reranker
 from ..core.sampling import hold_out
+from ..core.selection import best_columns
 from ..core.shortlist import (
     N_FILTERS,
     OWNED,
@@ -65,16 +67,21 @@ class AutoSGDE(GraphRecommender):
             "mix": (N_FILTERS, len(POPULARITY_POWERS)),
             "centres": (region_count(self.graph), coarse),
             "learned": (),
+            "audience": (self.n_items, N_TRAITS),
+            "shared_users": (self.n_items, N_COMPANIONS),
         }
         for name, (_, k) in self.sizes.items():
             shapes |= {f"{name}_values": (k,), f"{name}_vectors": (self.n_items, k)}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, device=self.device))
+        self.register_buffer("companions", self.get_buffer("shared_users").int())
         self.reranker = Reranker(n_features(), self.generator)
         if not self.restoring:
             self._learn_from_hidden_edges()
             bank = self._bank_for(self.graph)
             self.centres = bank.centres
+            for name, fact in bank.facts._asdict().items():
+                setattr(self, name, fact)
             for name, spectrum in zip(self.sizes, bank.spectra, strict=True):
                 setattr(self, f"{name}_values", spectrum.values)
                 setattr(self, f"{name}_vectors", spectrum.vectors)
@@ -86,7 +93,8 @@ class AutoSGDE(GraphRecommender):
             Spectrum(alpha, self.get_buffer(f"{name}_values"), self.get_buffer(f"{name}_vectors"))
             for name, (alpha, _) in self.sizes.items()
         ]
-        return FilterBank(self.graph, spectra, self.centres)
+        facts = ItemFacts(*map(self.get_buffer, ItemFacts._fields))
+        return FilterBank(self.graph, spectra, self.centres, facts)
 
     def features(self, bank: FilterBank, lists: Shortlists) -> Tensor:
         return torch.cat(list(describe(bank, lists).values())).permute(1, 2, 0)
@@ -145,6 +153,17 @@ class AutoSGDE(GraphRecommender):
 
     def similarity_vectors(self) -> Tensor:
         return self.fine_vectors * self.fine_values.square()
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        if prefix + "mix" in state and prefix + "companions" not in state:
+            # Format 1 lacks the last features. At a weight of zero, its scores stay as they were.
+            for name in ItemFacts._fields:
+                state[prefix + name] = torch.zeros_like(self.get_buffer(name))
+            for name, neutral in (("mean", 0), ("deviation", 1), ("weight0", 0)):
+                key, wider = f"{prefix}reranker.{name}", self.reranker.get_buffer(name)
+                state[key], saved = torch.full_like(wider, neutral), state[key]
+                state[key][tuple(map(slice, saved.shape))] = saved
+        super()._load_from_state_dict(state, prefix, *args)
 
     def _bank_for(self, graph: Csr) -> FilterBank:
         spectra = [

@@ -1,7 +1,7 @@
 """GDE: Peng et al., section 3.1."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -16,6 +16,7 @@ from .base import Batch, FactorRecommender
 from .settings import Settings
 
 _SVD_TOLERANCE = 1e-3  # thousands of near-equal values: only their span matters
+_RECENCY = 5  # the average leans on about the last fifth of the steps
 _FOLDS_IN_FROM = 1e-3  # an eigenvector with a smaller value is not a sum over a user's items
 
 
@@ -27,6 +28,7 @@ class GDESettings(Settings):
     dropout_prob: Annotated[float, Field(ge=0, lt=1)]
     loss_type: Literal["adaptive", "bpr"]
     reg_weight: NonNegativeFloat
+    average_steps: bool
     momentum: Annotated[float, Field(ge=0, lt=1)]
     learning_rate: PositiveFloat | Literal["auto"]
 
@@ -64,6 +66,9 @@ class FilteredEmbedding(nn.Module):
         xavier = math.sqrt(2 / (len(basis) + settings.embedding_size))
         start = xavier * torch.randn(shape, generator=generator, device=basis.device)
         self.coefficients = nn.Parameter(start)
+        self.set_aside: Tensor | None = None
+        """In training, the running average of the coefficients; otherwise, their latest value."""
+        self.n_averaged = 0
 
     @property
     def weights(self) -> Tensor:
@@ -76,6 +81,23 @@ class FilteredEmbedding(nn.Module):
         if 3 * len(nodes) > len(self.basis):  # cheaper than copying that many rows
             return self().index_select(0, nodes)
         return _Expansion.apply(self.basis.index_select(0, nodes), filtered)
+
+    @torch.no_grad()
+    def add_to_average(self) -> None:
+        """Large steps leave the coefficients jittering about a better point: their mean."""
+        if self.set_aside is None:
+            self.set_aside, self.n_averaged = self.coefficients.clone(), 0
+        self.set_aside.lerp_(self.coefficients, _RECENCY / (_RECENCY + self.n_averaged))
+        self.n_averaged += 1
+
+    def train(self, mode: bool = True) -> Self:
+        if mode != self.training and self.set_aside is not None:
+            self.coefficients.data, self.set_aside = self.set_aside, self.coefficients.data
+        return super().train(mode)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self.set_aside = None
+        super()._load_from_state_dict(*args)
 
     def with_dropout(self, nodes: Tensor) -> Tensor:
         """Rows with the mean and variance that they have when entries of L are dropped."""
@@ -157,6 +179,9 @@ class GDE(FactorRecommender):
             self.item_embedding.probe_spread()
             self.rows_until_probe = self.graph.nnz
         self.rows_until_probe -= len(users)
+        if self.settings.average_steps and self.training:
+            self.user_embedding.add_to_average()
+            self.item_embedding.add_to_average()
 
         user = self.user_embedding.with_dropout(users)
         items = self.item_embedding.with_dropout(torch.cat([liked, other]))

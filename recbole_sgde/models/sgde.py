@@ -9,12 +9,15 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from ..core.dense import chunk_size, dot_rows
 from ..core.descent import descend, second_moment
 from ..core.filters import spectral_weights
 from ..core.graph import degree_scale, fold_in, reciprocal
 from ..core.sparse import Csr
 from .base import Batch, FactorRecommender
 from .settings import Settings
+
+_TRIPLES_AT_ONCE = 1 << 20  # drawing a large epoch whole would outgrow the cache
 
 
 class SGDESettings(Settings):
@@ -78,7 +81,7 @@ class SGDE(FactorRecommender):
 
     def forward(self) -> tuple[Tensor, Tensor]:
         transform = self.weights[:, None] * self.projection
-        return self.user_factors @ transform, self.item_factors @ transform
+        return dot_rows(self.user_factors, transform.T), dot_rows(self.item_factors, transform.T)
 
     def item_messages(self) -> Tensor:
         return self._factor_messages() @ (self.weights[:, None] * self.projection)
@@ -112,11 +115,18 @@ class SGDE(FactorRecommender):
         batch_size = min(batch_size, sum(edges))
         n_steps = math.ceil(sum(edges) / batch_size)
         shares = [math.ceil(batch_size * count / sum(users)) for count in users]
+        at_once = max(1, chunk_size(_TRIPLES_AT_ONCE, self.device) // batch_size)
+        stretches = [min(at_once, n_steps - done) for done in range(0, n_steps, at_once)]
+        losses = [steps * self._descend(steps, shares, learning_rate) for steps in stretches]
+        return sum(losses) / n_steps
+
+    def _descend(self, n_steps: int, shares: list[int], learning_rate: float) -> float:
+        """Draw batches, of which each process has its share, and step on them."""
         own = shares[self.team.rank]
         triples = self.sampler.by_user(n_steps * own)
         nodes, term_weights = self.comparisons(*triples)
 
-        # The L2 term is quadratic in W, so one K x K matrix holds its mean over an epoch.
+        # The L2 term is quadratic in W, so one K x K matrix holds its mean over many batches.
         if self.moment is None:
             total = self.team.sum(second_moment(self.features, nodes[:, :, 0]))
             self.moment = total / (n_steps * sum(shares))

@@ -18,6 +18,7 @@ from .repairs import load_checkpoint
 class CheckpointingTrainer(Trainer):
     """The half of `FastTrainer` that keeps and restores states."""
 
+    model: Any
     rows: Any = None
     """The rows that the model was last fitted on."""
     refitted = False

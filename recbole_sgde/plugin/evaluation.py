@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from recbole.config import Config
 from recbole.data.interaction import Interaction
@@ -15,8 +16,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..core.dense import chunk_size
-from ..core.ranking import best_columns
 from ..core.sampling import UnseenItems
+from ..core.selection import best_columns
 from ..core.sparse import Csr
 from ..core.team import SOLO
 from ..models import GraphRecommender
@@ -27,6 +28,7 @@ from .repairs import data_struct
 # RecBole's models that a test shows to score many users at once as they score one.
 SCORE_IN_BULK = {"BPR", "EASE", "ItemKNN", "LightGCN", "NGCF", "Pop", "SGL"}
 _FROM_LISTS = {"rec.topk", "rec.items", "data.num_items", "data.count_items"}
+_LOOP_OVER_USERS = {"map", "mrr", "ndcg"}
 _SCORES_AT_ONCE = 1 << 21
 
 
@@ -108,7 +110,7 @@ class ListEvaluation:
                 "data.count_items": {item: count for item, count in counts if count},
             }
         n_users = len(entries["rec.topk"])
-        own = Evaluator(unrounded(self.config)).evaluate(data_struct(entries)) if n_users else {}
+        own = _evaluate(self.config, entries) if n_users else {}
         shares = [share for share in self.team.gather((n_users, own)) if share[0]]
         total = sum(count for count, _ in shares)
         return {
@@ -133,8 +135,7 @@ class ListEvaluation:
             seen = self.seen.row_range(at, at + step)
             scores[seen.rows, seen.indices] = -torch.inf
             values, columns = best_columns(scores, self.k)
-            values, order = values.sort(descending=True)
-            lists.append(columns.gather(1, order).masked_fill(values == -torch.inf, 0))
+            lists.append(columns.masked_fill(values == -torch.inf, 0))
         return torch.cat(lists)
 
     @cached_property
@@ -165,6 +166,20 @@ class ListEvaluation:
             order = scores.masked_fill(items == 0, -torch.inf).argsort(descending=True, stable=True)
             lists.append(items.gather(1, order[:, : self.k]))
         return torch.cat(lists)
+
+
+def _evaluate(config: Config, entries: dict[str, Any]) -> dict[str, float]:
+    """Some of RecBole's metrics loop over users in Python, so show them each outcome only once."""
+    evaluator, outcomes = Evaluator(unrounded(config)), entries["rec.topk"].numpy()
+    keys = pd.DataFrame(np.packbits(outcomes[:, :-1], axis=1)).assign(relevant=outcomes[:, -1])
+    kinds = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
+    examples = np.unique(kinds, return_index=True)[1]
+    for name in _LOOP_OVER_USERS & evaluator.metric_class.keys():
+        metric = evaluator.metric_class[name]
+        metric.metric_info = lambda *arrays, for_each=metric.metric_info: for_each(
+            *(array[examples] for array in arrays)
+        )[kinds]
+    return evaluator.evaluate(data_struct(entries))
 
 
 def _scores_in_bulk(model: Any) -> bool:

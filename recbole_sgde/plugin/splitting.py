@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..core.sampling import rank_in_group
+from ..core.sorting import stable_order
 
 TRAIN, VALID, TEST = range(3)
 VALIDATION_SHARE = 0.05
@@ -40,4 +41,4 @@ def in_recbole_order(users: Tensor) -> Tensor:
     """The order that groups rows by user, with users in order of first appearance."""
     positions = torch.arange(len(users), dtype=torch.int32)
     first = torch.full((int(users.max()) + 1,), len(users), dtype=torch.int32)
-    return first.scatter_reduce_(0, users, positions, "amin")[users].argsort(stable=True)
+    return stable_order(first.scatter_reduce_(0, users, positions, "amin")[users])
