@@ -1,11 +1,12 @@
 import pandas as pd
 import pytest
 import torch
-from support import QUICK, built, configure, dense_normalised
+from support import QUICK, built, configure, dense, dense_normalised, random_graph, split
 
 from recbole_sgde import Recommender
-from recbole_sgde.core import regions
-from recbole_sgde.experiments.run import run_experiment
+from recbole_sgde.core import items, regions
+from recbole_sgde.core.pairs import describe
+from recbole_sgde.experiments.run import new_trainer, run_experiment
 
 
 def test_walks_and_spectra_are_their_dense_filters(toy):
@@ -30,6 +31,51 @@ def test_walks_and_spectra_are_their_dense_filters(toy):
         torch.testing.assert_close(
             response[:, 0].double(), expected[panel.items], atol=1e-4, rtol=0
         )
+
+
+@pytest.mark.parametrize("density", [0.01, 0.2])
+def test_companions_are_the_items_with_the_highest_cosines(density, monkeypatch):
+    monkeypatch.setattr(items, "_PAIRS_AT_ONCE", 1 << 12)
+    graph = random_graph(300, 150, density, seed=0)
+    facts = items.item_facts(graph, torch.ones(150, 1))
+    shared = (dense(graph).T @ dense(graph)).fill_diagonal_(0)
+    cosines, companions = shared / (dense(graph).sum(0) + 2).sqrt(), facts.companions.long()
+    torch.testing.assert_close(facts.shared_users.double(), shared.gather(1, companions))
+    torch.testing.assert_close(
+        cosines.gather(1, companions), cosines.topk(items.N_COMPANIONS).values, rtol=1e-3, atol=0
+    )
+
+
+def test_companion_and_audience_features_are_their_dense_forms(toy):
+    model = built("AutoSGDE")
+    panel, _, lists, _ = next(model._scored(model.graph[torch.tensor([5, 9])]))
+    features, has = describe(model.bank, lists), dense(model.graph)
+    shared = torch.zeros(121, 121).scatter_(1, model.companions.long(), model.shared_users).double()
+    degrees = has.sum(0)
+    for row, (history, candidates) in enumerate(
+        zip(dense(panel.histories) > 0, lists.items, strict=True)
+    ):
+        links = shared[history][:, candidates]
+        share = links / (degrees[history, None] + 2)
+        square = share * links / (degrees[candidates] + 2)
+        pools = [share.amax(0) + 1e-3, square.amax(0) + 1e-5, square.sum(0) + 1e-5]
+        exact = torch.stack([*pools, links.amax(0) + 1, (links > 0).sum(0) + 1]).log()
+        torch.testing.assert_close(features["companions"][:, row], exact.float())
+        activity = (has.sum(1).log1p() @ has / degrees)[candidates]
+        torch.testing.assert_close(features["audience"][0, row], activity.float())
+
+
+def test_a_refit_keeps_the_networks_and_sees_every_row(toy):
+    config, rows, _, _ = split("AutoSGDE")
+    train, valid = rows.with_validation()
+    trainer = new_trainer(config, train)
+    taught = trainer.model.reranker.weight0.clone()
+    trainer.fit(train, valid, verbose=False, saved=False)
+    afresh = config.model_class(config, rows)
+    assert torch.equal(trainer.model.reranker.weight0, taught)
+    assert not torch.equal(afresh.reranker.weight0, taught)
+    assert torch.equal(trainer.model.shared_users, afresh.shared_users)
+    torch.testing.assert_close(trainer.model.fine_values, afresh.fine_values)
 
 
 def test_the_shortlist_scores_above_zero_and_the_rest_keep_an_order_below(rows):

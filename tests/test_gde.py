@@ -1,8 +1,11 @@
 import pytest
 import torch
-from support import built, dense_normalised, random_graph
+from support import built, configure, dense_normalised, random_graph
 
+from recbole_sgde import Recommender
 from recbole_sgde.core.graph import normalised, roughest
+from recbole_sgde.experiments.run import run_experiment
+from recbole_sgde.plugin.repairs import load_checkpoint
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -74,6 +77,33 @@ def test_noise_has_the_mean_and_variance_of_dropout():
     assert ((mean - 0.7 * filtered @ embedding).abs() < 5 * (exact_variance / 4000).sqrt()).all()
     torch.testing.assert_close(variance, exact_variance, rtol=0.25, atol=0)
     assert (variance / exact_variance).mean() == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("average_steps", [True, False])
+def test_scores_use_the_running_average_and_training_goes_on_from_the_last_step(average_steps):
+    model = built("GDE", average_steps=average_steps)
+    side, batch = model.item_embedding, next(model.batches(30))
+    for value in (7.0, 1.0, 8.0):
+        side.coefficients.data.fill_(value)
+        model.calculate_loss(batch)
+    # Step t weighs (t + 1)(t + 2)(t + 3)(t + 4).
+    expected = (24 * 7 + 120 * 1 + 360 * 8) / (24 + 120 + 360) if average_steps else 8
+    saved = model.eval().state_dict()["item_embedding.coefficients"]
+    torch.testing.assert_close(saved, torch.full_like(saved, expected))
+    assert (model.train().item_embedding.coefficients == 8).all()
+
+
+def test_a_rate_given_alone_is_one_for_sgd():
+    given = [{}, {"learning_rate": 2.0}, {"learning_rate": 0.01, "learner": "adam"}]
+    assert [configure("GDE", **keys)["learner"] for keys in given] == ["adam", "sgd", "adam"]
+
+
+def test_a_checkpoint_without_average_steps_opens():
+    path = run_experiment(configure("GDE", epochs=2), saved=True)[0]["checkpoint"]
+    expected, checkpoint = Recommender.from_checkpoint(path).recommend(), load_checkpoint(path)
+    del checkpoint["config"].final_config_dict["average_steps"]
+    torch.save(checkpoint, path)
+    assert Recommender.from_checkpoint(path).recommend().equals(expected)
 
 
 def test_features_that_cannot_fit_are_refused(monkeypatch):

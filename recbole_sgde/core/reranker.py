@@ -9,7 +9,7 @@ from torch.nn.functional import silu
 
 _WIDTHS = (48, 16, 1)
 _MEMBERS = 3  # equally good fits disagree about the top of a list; their mean is steadier
-_LISTS_A_STEP = 64
+_SHARE_A_STEP, _MIN_LISTS, _MAX_LISTS = 0.004, 24, 64
 _EDGES_A_STEP, _MIN_STEPS, _MAX_STEPS = 25, 100, 1500
 _LEARNING_RATE = 0.01
 _FEW_EDGES = 8000  # up to here the weight decay is 1; with more to learn from, it falls
@@ -70,9 +70,10 @@ class Reranker(nn.Module):
         decay = min(1.0, _FEW_EDGES / n_edges) ** 1.5
         optimizer = torch.optim.AdamW(weights, weight_decay=decay, fused=True)
         n_steps = min(max(n_edges // _EDGES_A_STEP, _MIN_STEPS), _MAX_STEPS)
+        n_lists = min(max(int(_SHARE_A_STEP * len(features)), _MIN_LISTS), _MAX_LISTS)
         batches = torch.randint(
             len(features),
-            (n_steps, _MEMBERS, _LISTS_A_STEP),
+            (n_steps, _MEMBERS, n_lists),
             generator=self.generator,
             device=real.device,
         )

@@ -77,7 +77,10 @@ class AutoSGDE(GraphRecommender):
         self.register_buffer("companions", self.get_buffer("shared_users").int())
         self.reranker = Reranker(n_features(), self.generator)
         if not self.restoring:
-            self._learn_from_hidden_edges()
+            if self.inherited:
+                self.load_state_dict(self.inherited, strict=False)
+            else:
+                self._learn_from_hidden_edges()
             bank = self._bank_for(self.graph)
             self.centres = bank.centres
             for name, fact in bank.facts._asdict().items():
@@ -95,6 +98,11 @@ class AutoSGDE(GraphRecommender):
         ]
         facts = ItemFacts(*map(self.get_buffer, ItemFacts._fields))
         return FilterBank(self.graph, spectra, self.centres, facts)
+
+    def kept_in_refit(self) -> dict[str, Tensor]:
+        """The mix and the networks: a twentieth more rows would teach them nothing new."""
+        taught = ("mix", "learned", "reranker.")
+        return {name: value for name, value in self.state_dict().items() if name.startswith(taught)}
 
     def features(self, bank: FilterBank, lists: Shortlists) -> Tensor:
         return torch.cat(list(describe(bank, lists).values())).permute(1, 2, 0)
@@ -155,7 +163,7 @@ class AutoSGDE(GraphRecommender):
         return self.fine_vectors * self.fine_values.square()
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        if prefix + "mix" in state and prefix + "companions" not in state:
+        if prefix + "centres" in state and prefix + "companions" not in state:
             # Format 1 lacks the last features. At a weight of zero, its scores stay as they were.
             for name in ItemFacts._fields:
                 state[prefix + name] = torch.zeros_like(self.get_buffer(name))

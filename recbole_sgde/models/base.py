@@ -40,16 +40,17 @@ class GraphRecommender(GeneralRecommender):
         # A restored config says that a saved state follows. It says so once: a second model
         # built from the same config starts from nothing.
         self.restoring, config["restoring"] = bool(config["restoring"]), False
+        self.inherited: dict[str, Tensor] = config.final_config_dict.pop("inherited", {})
         self.needs_training = True
 
         users, items = dataset.inter_feat[self.USER_ID], dataset.inter_feat[self.ITEM_ID]
-        self.register_buffer("data_digest", self._digest(dataset, users, items))
         weights = self.edge_weights(config, dataset)
         if self.team.size > 1:
-            mine = self.team.owns(users)
-            users, items = self.team.local(users[mine]), items[mine]
+            mine = self.team.owns(users).nonzero().squeeze(1)
+            users, items = users[mine], items[mine]
+        self.register_buffer("data_digest", self._digest(dataset, users, items))
         self.graph = Csr.from_pairs(
-            users.to(self.device),
+            self.team.local(users).to(self.device),
             items.to(self.device),
             (len(range(self.n_users)[self.team.share]), self.n_items),
             None if weights is None else weights.to(self.device),
@@ -91,6 +92,10 @@ class GraphRecommender(GeneralRecommender):
     def similarity_vectors(self) -> Tensor:
         """Item vectors whose cosines say which items are alike."""
         raise NotImplementedError
+
+    def kept_in_refit(self) -> dict[str, Tensor]:
+        """What the fit on all training rows takes over from this one, as `inherited`."""
+        return {}
 
     def skip_training(self, config: Any) -> None:
         """Declare the model complete. RecBole's Trainer still wants a parameter and an epoch."""
@@ -137,9 +142,10 @@ class GraphRecommender(GeneralRecommender):
 
     def _digest(self, dataset: Any, users: Tensor, items: Tensor) -> Tensor:
         """Tells one set of training rows and ids from another, whatever the order of the rows."""
-        keys = users * self.n_items + items
-        mixed = (keys * 0x2545F4914F6CDD1D ^ keys >> 7) * (keys | 1)
-        digest = hashlib.sha256(str(int(mixed.sum())).encode())
+        keys = items.add(users, alpha=self.n_items)
+        mixed = (keys * 0x2545F4914F6CDD1D).bitwise_xor_(keys >> 7).mul_(keys.bitwise_or_(1))
+        total = self.team.sum(mixed.sum().to(self.device))
+        digest = hashlib.sha256(str(int(total)).encode())
         for field in (self.USER_ID, self.ITEM_ID):
             digest.update("\n".join(dataset.field2id_token[field].tolist()).encode())
         return torch.tensor(list(digest.digest()), dtype=torch.uint8, device=self.device)

@@ -16,6 +16,7 @@ from .base import Batch, FactorRecommender
 from .settings import Settings
 
 _SVD_TOLERANCE = 1e-3  # thousands of near-equal values: only their span matters
+_ADAM_STEP = 0.8
 _RECENCY = 5  # the average leans on about the last fifth of the steps
 _FOLDS_IN_FROM = 1e-3  # an eigenvector with a smaller value is not a sum over a user's items
 
@@ -28,7 +29,7 @@ class GDESettings(Settings):
     dropout_prob: Annotated[float, Field(ge=0, lt=1)]
     loss_type: Literal["adaptive", "bpr"]
     reg_weight: NonNegativeFloat
-    average_steps: bool
+    average_steps: bool = False  # the first checkpoints have no such key
     momentum: Annotated[float, Field(ge=0, lt=1)]
     learning_rate: PositiveFloat | Literal["auto"]
 
@@ -192,16 +193,16 @@ class GDE(FactorRecommender):
         return (softplus(negative - positive).sum() + self.settings.reg_weight * l2) / len(users)
 
     def _stable_rate(self, config: Any) -> float:
-        """Small enough for the node that one row moves most, and for the smoothest feature."""
-        if config["learner"].lower() != "sgd":
-            return 0.001
+        """Small enough for the smoothest feature, and under SGD for the node that moves most."""
         sides = (self.user_embedding, self.item_embedding)
+        steepest = max(float(side.weights.max()) for side in sides)
+        if config["learner"].lower() != "sgd":
+            return _ADAM_STEP / steepest
         leverage = max(
             float((rows * side.weights.T).square().sum(1).max())
             for side in sides
             for rows in side.basis.split(1024)
         )
-        steepest = max(float(side.weights.max()) ** 2 for side in sides)
         # A batch's mean loss gives each node about one part in this many.
         parts = min(config["train_batch_size"], self.n_users - 1, self.n_items - 1)
-        return parts * min((1 - self.settings.momentum) / max(2 * leverage, 1e-9), 5 / steepest)
+        return parts * min((1 - self.settings.momentum) / max(2 * leverage, 1e-9), 5 / steepest**2)

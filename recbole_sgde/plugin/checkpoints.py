@@ -46,7 +46,9 @@ class CheckpointingTrainer(Trainer):
 
     def _start_afresh(self, rows: Any) -> None:
         """Build the model again on other rows, in place, because the caller holds it."""
-        if not isinstance(self.model, GraphRecommender):
+        if isinstance(self.model, GraphRecommender):
+            self.config["inherited"] = self.model.kept_in_refit()
+        else:
             init_seed(self.config["seed"], self.config["reproducibility"])
         vars(self.model).clear()
         type(self.model).__init__(self.model, self.config, rows)
