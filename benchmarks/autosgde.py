@@ -1,8 +1,11 @@
 """AutoSGDE's accuracy, and what each of its parts adds. Fills docs/autosgde.md."""
 
+from unittest.mock import patch
+
 import torch
 
 from recbole_sgde import AutoSGDE
+from recbole_sgde.core import regions
 from recbole_sgde.core.pairs import describe
 from recbole_sgde.core.shortlist import even_mix
 
@@ -18,6 +21,7 @@ DATASETS = {
     "citeulike-paper": 20,
 }
 ABLATED = ("ml-1m-paper", "citeulike-paper")
+_AT_20 = {"metrics": ["NDCG"], "topk": [20], "valid_metric": "NDCG@20"}
 
 
 class EvenMix(AutoSGDE):
@@ -28,6 +32,10 @@ class EvenMix(AutoSGDE):
 class ChosenMix(AutoSGDE):
     def _learn_from_hidden_edges(self):
         next(self._exercises())
+
+
+class InRegions(AutoSGDE):
+    """A name under which to keep the runs with small regions."""
 
 
 def without(*dropped: str) -> type:
@@ -42,8 +50,7 @@ def accuracy(runs: Runs) -> str:
     rows = []
     for dataset in filter(runs.has, DATASETS):
         k = DATASETS[dataset]
-        # AutoSGDE has no epochs to choose, so the fit that only reports on validation is skipped.
-        results = [runs.test("AutoSGDE", dataset, seed=seed, eval_step=0) for seed in SEEDS[:3]]
+        results = [runs.test("AutoSGDE", dataset, seed=seed) for seed in SEEDS[:3]]
         rows.append([f"`{dataset}`", k, *(spread(results, f"{m}@{k}") for m in ("ndcg", "recall"))])
     return table(["Dataset", "k", "NDCG@k", "Recall@k"], rows)
 
@@ -55,6 +62,8 @@ def ablation(runs: Runs) -> str:
         "The network, without the walks": without("walks"),
         "The network, without the octaves": without("fine", "coarse"),
         "The network, without the nearest history items": without("nearest"),
+        "The network, without the companions": without("companions"),
+        "The network, without the audiences": without("audience"),
         "AutoSGDE": AutoSGDE,
     }
     datasets = list(filter(runs.has, ABLATED))
@@ -68,7 +77,21 @@ def ablation(runs: Runs) -> str:
     return table(["NDCG", *(f"`{dataset}`" for dataset in datasets)], rows)
 
 
-PARTS = {"accuracy": accuracy, "ablation": ablation}
+def on_gowalla(runs: Runs) -> str:
+    """The same interactions, split at random and by time. They fit in one region of full size."""
+    datasets = list(filter(runs.has, ("gowalla", "gowalla-lightgcn")))
+
+    def row(name: str, model: type) -> list[str]:
+        results = [runs.test(model, d, eval_step=0, **_AT_20) for d in datasets]
+        return [name, *(spread([result], "ndcg@20") for result in results)]
+
+    rows = [row("AutoSGDE", AutoSGDE), row("Without the companions", without("companions"))]
+    with patch.multiple(regions, MAX_EDGES=300_000, MAX_ITEMS=15_000):
+        rows.append(row("In regions of 300,000 edges and 15,000 items", InRegions))
+    return table(["NDCG@20", *(f"`{dataset}`" for dataset in datasets)], rows)
+
+
+PARTS = {"accuracy": accuracy, "ablation": ablation, "gowalla": on_gowalla}
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import json
 import os
 import resource
 import socket
+import statistics
 import sys
 from collections import Counter
 from typing import Any
@@ -113,7 +114,11 @@ def modelled(
 def main() -> None:
     options = flags(__doc__, ["scaling"])
     data_path = os.path.abspath(dataset_settings(DATASET, options)["data_path"])
-    one, two = launch(1, data_path), launch(2, data_path)
+    rounds = [(launch(1, data_path), launch(2, data_path)) for _ in range(3)]
+    one, two = (
+        runs[0] | {stage: statistics.median(run[stage] for run in runs) for stage in STAGES}
+        for runs in zip(*rounds, strict=True)
+    )
     rows = [
         [stage, f"{one[stage]:.2f} s", f"{two[stage]:.2f} s", f"{one[stage] / two[stage]:.2f}x"]
         for stage in STAGES

@@ -1,5 +1,6 @@
 """How time and memory grow with the interactions, and the targets that only a GPU has."""
 
+from contextlib import closing
 from typing import Any
 
 import psutil
@@ -8,28 +9,48 @@ import torch
 from recbole.data import create_dataset
 
 from recbole_sgde import Recommender
+from recbole_sgde.experiments.isolation import Worker
 from recbole_sgde.experiments.run import new_trainer
 
-from .common import Cost, duration, measure
+from .common import duration, measure
 from .graphs import SIZES, configure, synthetic_pairs, whole_split
 
 
-def growth(options: Any, dataset: str, model: str) -> list[list[str]]:
+def stage_costs(options: Any, dataset: str, model: str) -> dict[str, tuple[float, float]]:
+    """Seconds, and gigabytes above the idle process."""
     config = configure(model, dataset, options)
     idle = psutil.Process().memory_info().rss / 2**30
-
-    def shown(cost: Cost) -> str:
-        return f"{duration(cost.seconds)}, {cost.gigabytes - idle:.2f} GB"
-
-    repeats = 3 if SIZES[dataset] <= 10**6 and model == "SGDE" else 1
+    repeats = 3 if SIZES[dataset] <= 3 * 10**6 and model == "SGDE" else 1
     loading = measure(lambda: create_dataset(config).build()[0], repeats)
     building = measure(lambda: new_trainer(config, loading.result), repeats)
-    trainer, cells = building.result, [shown(loading), shown(building), ""]
+    trainer, costs = building.result, {"Load and split": loading, "Build the model": building}
+    graph = trainer.model.graph
     if trainer.model.needs_training:
-        cells[2] = shown(measure(lambda: trainer._checked_epoch(loading.result, 0), repeats))
-    users = torch.arange(loading.result.user_num, device=config["device"])
-    ranking = measure(lambda: trainer.model.eval().rank(users, 20, trainer.model.graph))
-    return [[f"`{dataset}`", *cells, shown(ranking)]]
+        _ = trainer.model.sampler, trainer.model.features  # made once, not in every epoch
+        costs["One epoch"] = measure(lambda: trainer._checked_epoch(loading.result, 0), repeats)
+    users = torch.arange(graph.shape[0], device=graph.device)
+    costs["Top 20 for everyone"] = measure(lambda: trainer.model.eval().rank(users, 20, graph))
+    if model == "SGDE":
+        block = torch.ones(graph.n_columns, 80, device=graph.device)
+        costs["A bare Gram product"] = measure(lambda: graph.T @ (graph @ block), 5)
+    return {stage: (cost.seconds, cost.gigabytes - idle) for stage, cost in costs.items()}
+
+
+def growth(options: Any, model: str, datasets: list[str]) -> list[list[str]]:
+    found = {}
+    for dataset in datasets:
+        with closing(Worker()) as worker:
+            found[SIZES[dataset]] = worker.run(stage_costs, options, dataset, model).values()
+    rows = [
+        [f"{size:,}", *(f"{duration(seconds)}, {memory:.2f} GB" for seconds, memory in costs)]
+        for size, costs in found.items()
+    ]
+    for size in found:
+        if 10 * size in found:
+            pairs = zip(found[size], found[10 * size], strict=True)
+            ratios = (f"{b[0] / a[0]:.0f}x, {b[1] / a[1]:.0f}x" for a, b in pairs)
+            rows.append([f"{10 * size:,} over {size:,}", *ratios])
+    return rows
 
 
 def gpu_targets(options: Any) -> list[list[str]]:
@@ -56,9 +77,13 @@ def gpu_targets(options: Any) -> list[list[str]]:
     ]
 
 
-_HEADER = ["Graph", "Load and split", "Build the model", "One epoch", "Top 20 for everyone"]
+_FIRST, _RANKING = ["Interactions", "Load and split", "Build the model"], "Top 20 for everyone"
 PARTS = {
-    "growth": (_HEADER, growth, [(name, "SGDE") for name in SIZES if name != "synthetic-3m"]),
-    "autosgde-growth": (_HEADER, growth, [(name, "AutoSGDE") for name in list(SIZES)[:3]]),
+    "growth": (
+        [*_FIRST, "One epoch", _RANKING, "A bare Gram product"],
+        growth,
+        [("SGDE", list(SIZES))],
+    ),
+    "autosgde-growth": ([*_FIRST, _RANKING], growth, [("AutoSGDE", list(SIZES)[:4])]),
     "targets": (["Case", "Time", "Target"], gpu_targets, [()]),
 }

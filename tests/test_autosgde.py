@@ -65,6 +65,15 @@ def test_companion_and_audience_features_are_their_dense_forms(toy):
         torch.testing.assert_close(features["audience"][0, row], activity.float())
 
 
+def test_one_network_alone_weighs_the_companions(toy):
+    model = built("AutoSGDE")
+    lists = next(model._scored(model.graph[torch.tensor([5])]))[2]
+    names = [name for name, group in describe(model.bank, lists).items() for _ in group]
+    for network, ignored in enumerate([[], ["companions"] * 5, ["companions"] * 5]):
+        rows = zip(names, model.reranker.weight0[network], strict=True)
+        assert [name for name, weights in rows if not weights.any()] == ignored
+
+
 def test_a_refit_keeps_the_networks_and_sees_every_row(toy):
     config, rows, _, _ = split("AutoSGDE")
     train, valid = rows.with_validation()

@@ -216,13 +216,14 @@ def test_a_failed_save_keeps_the_old_file(fits, monkeypatch):
     assert [path.read_text() for path in Path().iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("name", QUICK)
-def test_files_of_format_version_1_still_give_their_lists(name):
-    folder = ROOT / "tests" / "format_v1"
-    expected = pd.read_csv(folder / "lists.csv").query("model == @name")
-    lists = Recommender.load(folder / f"{name}.sgde").recommend(["u0", "u1"], 3)
-    # Two items tie in GDE's lists, and ties have no set order.
-    assert {*zip(lists.user, lists.item, strict=True)} == {
-        *zip(expected.user, expected.item, strict=True)
-    }
-    np.testing.assert_allclose(lists["score"], expected["score"], rtol=1e-3)
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("tests/format_v*/*.sgde")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_files_of_every_released_format_still_give_their_lists(path):
+    expected = pd.read_csv(path.with_name("lists.csv")).query("model == @path.stem")
+    Recommender.load(path).save("again.sgde")
+    for file in (path, "again.sgde"):
+        lists = Recommender.load(file).recommend(["u0", "u1"], 3)
+        # Two items tie in GDE's lists, and ties have no set order.
+        assert sorted(lists["user"] + lists["item"]) == sorted(expected["user"] + expected["item"])
+        np.testing.assert_allclose(lists["score"], expected["score"], rtol=1e-3)

@@ -63,6 +63,28 @@ def test_written_out_step_is_the_gradient_of_the_loss(name, noise):
     assert error < (0.03 if noise else 1e-4)
 
 
+def test_steps_taken_together_are_the_steps_taken_one_by_one():
+    model = built("SGDE")
+    nodes = model.comparisons(*model.sampler.by_user(11 * 500))[0].reshape(3, 11, 500)
+    rest = (torch.full((500,), 1 / 500), 1e-3 * torch.eye(8), 0, 1.0, model.generator)
+    together, singly = (model.projection.detach().clone() for _ in range(2))
+    descend(together, model.features, nodes, *rest)
+    for batch in nodes.split(1, dim=1):
+        descend(singly, model.features, batch, *rest)
+    torch.testing.assert_close(together, singly)
+
+
+def test_a_large_epoch_is_drawn_in_stretches_that_add_up(monkeypatch):
+    model, drawn = built("SGDE"), []
+    by_user = model.sampler.by_user
+    monkeypatch.setattr("recbole_sgde.models.sgde._TRIPLES_AT_ONCE", 700)
+    monkeypatch.setattr(model.sampler, "by_user", lambda n: drawn.append(n) or by_user(n))
+    loss = model.descend_epoch(100, learning_rate=0)
+    assert max(drawn) == 700
+    assert 0 <= sum(drawn) - model.graph.nnz < 100
+    assert loss == pytest.approx(model.calculate_loss(next(model.batches(9999))).item(), rel=0.05)
+
+
 def test_contrastive_terms_pair_users_with_users_and_items_with_items():
     model = built("CSGDE", user_cl_weight=0.5, item_cl_weight=0.25)
     nodes, weights = model.comparisons(*model.sampler.by_user(500))

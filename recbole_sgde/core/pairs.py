@@ -16,6 +16,9 @@ _N_WALKS = 3
 _N_OCTAVES = 8
 _HISTORY_SAMPLE = 32  # items of a history that each candidate is compared with
 _TINY = 1e-12
+_BEFORE_COMPANIONS = 4 + 3 * _N_WALKS + 2 * (_N_OCTAVES + 3) + 3
+COMPANION_FEATURES = slice(_BEFORE_COMPANIONS, _BEFORE_COMPANIONS + 5)
+N_FEATURES = COMPANION_FEATURES.stop + N_TRAITS
 
 
 @dataclass(frozen=True)
@@ -76,10 +79,6 @@ def describe(bank: FilterBank, lists: Shortlists) -> dict[str, Tensor]:
     groups["companions"] = _as_companions(bank, lists)
     groups["audience"] = embedding(lists.items, bank.facts.audience).permute(2, 0, 1)
     return groups
-
-
-def n_features() -> int:
-    return 4 + 3 * _N_WALKS + 2 * (_N_OCTAVES + 3) + 3 + 5 + N_TRAITS
 
 
 def _by_octave(candidates: Tensor, norms: Tensor, projection: Tensor) -> Tensor:

@@ -56,16 +56,21 @@ class Reranker(nn.Module):
         return hidden.view(real.shape).masked_fill(~real, -1e4).log_softmax(1)
 
     @torch.enable_grad()
-    def fit(self, features: Tensor, real: Tensor, targets: Tensor, n_edges: int) -> None:
+    def fit(
+        self, features: Tensor, real: Tensor, targets: Tensor, n_edges: int, guarded: slice
+    ) -> None:
         """Cross-entropy between each list's softmax and its weights on hidden edges.
 
         The number of different hidden edges in the lists sets how closely they are fitted.
+        Only the first perceptron sees the `guarded` features.
         """
         stride = math.ceil(len(features) / 2000)
         deviation, self.mean = torch.std_mean(features[::stride][real[::stride]].float(), dim=0)
         self.deviation = deviation.clamp(min=1e-2)
         targets = targets / targets.sum(1).mean()
 
+        first_layer = self.layers[0][0]
+        first_layer[1:, guarded] = 0
         weights = [tensor.requires_grad_() for layer in self.layers for tensor in layer]
         decay = min(1.0, _FEW_EDGES / n_edges) ** 1.5
         optimizer = torch.optim.AdamW(weights, weight_decay=decay, fused=True)
@@ -86,5 +91,6 @@ class Reranker(nn.Module):
                 fitted = self._member(number, inputs, real[batch])
                 (-(fitted * targets[batch]).sum(1).mean()).backward()
             optimizer.step()
+            first_layer.data[1:, guarded] = 0
         for weight in weights:
             weight.requires_grad_(False).grad = None

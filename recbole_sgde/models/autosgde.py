@@ -12,7 +12,7 @@ from torch import Tensor
 from ..core.dense import require_memory
 from ..core.graph import item_spectrum
 from ..core.items import N_COMPANIONS, N_TRAITS, ItemFacts
-from ..core.pairs import Shortlists, describe, n_features
+from ..core.pairs import COMPANION_FEATURES, N_FEATURES, Shortlists, describe
 from ..core.ranking import NO_ITEM
 from ..core.regions import region_count
 from ..core.reranker import Reranker
@@ -75,7 +75,7 @@ class AutoSGDE(GraphRecommender):
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, device=self.device))
         self.register_buffer("companions", self.get_buffer("shared_users").int())
-        self.reranker = Reranker(n_features(), self.generator)
+        self.reranker = Reranker(N_FEATURES, self.generator)
         if not self.restoring:
             if self.inherited:
                 self.load_state_dict(self.inherited, strict=False)
@@ -183,7 +183,7 @@ class AutoSGDE(GraphRecommender):
     @torch.no_grad()
     def _learn_from_hidden_edges(self) -> None:
         most, length = self.settings.n_training_lists, self.settings.shortlist_size
-        shape = (most, length, n_features())
+        shape = (most, length, N_FEATURES)
         require_memory(2 * math.prod(shape), self.device, "AutoSGDE", "lower n_training_lists")
         features = torch.empty(shape, dtype=torch.half, device=self.device)
         targets, real = torch.zeros(2, most, length, device=self.device)
@@ -200,7 +200,9 @@ class AutoSGDE(GraphRecommender):
                 n_lists = rows.stop
         n_edges = len(torch.cat(edges).unique())
         if n_edges >= _ENOUGH_TO_LEARN:
-            self.reranker.fit(features[:n_lists], real[:n_lists].bool(), targets[:n_lists], n_edges)
+            # An edge hidden at random leaves its companions in sight more often than a future one.
+            examples = features[:n_lists], real[:n_lists].bool(), targets[:n_lists]
+            self.reranker.fit(*examples, n_edges, guarded=COMPANION_FEATURES)
             self.learned.fill_(1)
 
     def _exercises(self) -> Iterator[tuple[FilterBank, Tensor, Shortlists, Tensor]]:
