@@ -1,5 +1,6 @@
 """How time and memory grow with the interactions, and the targets that only a GPU has."""
 
+import math
 from contextlib import closing
 from typing import Any
 
@@ -28,8 +29,12 @@ def stage_costs(options: Any, dataset: str, model: str) -> dict[str, tuple[float
     if trainer.model.needs_training:
         _ = trainer.model.sampler, trainer.model.features  # made once, not in every epoch
         costs["One epoch"] = measure(lambda: trainer._checked_epoch(loading.result, 0), repeats)
-    users = torch.arange(graph.shape[0], device=graph.device)
-    costs["Top 20 for everyone"] = measure(lambda: trainer.model.eval().rank(users, 20, graph))
+    # AutoSGDE takes minutes over a large graph, so time an even sample of its users.
+    stride = 1 if model == "SGDE" else math.ceil(graph.shape[0] / 35_000)
+    users = torch.arange(0, graph.shape[0], stride, device=graph.device)
+    seen = graph[users]
+    ranking = measure(lambda: trainer.model.eval().rank(users, 20, seen))
+    costs["Top 20 for everyone"] = ranking._replace(seconds=stride * ranking.seconds)
     if model == "SGDE":
         block = torch.ones(graph.n_columns, 80, device=graph.device)
         costs["A bare Gram product"] = measure(lambda: graph.T @ (graph @ block), 5)

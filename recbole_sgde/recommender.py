@@ -239,7 +239,7 @@ class Recommender:
 
     @cached_property
     def _item_counts(self) -> Tensor:
-        return self._seen.column_sums()
+        return self._seen.indices.bincount(minlength=self.model.n_items)
 
     @cached_property
     def _directions(self) -> tuple[Tensor, ItemIndex]:

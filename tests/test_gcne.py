@@ -1,7 +1,9 @@
+import pandas as pd
 import pytest
 import torch
 from support import built, dense, dense_normalised, split, write_inter
 
+from recbole_sgde import Recommender
 from recbole_sgde.models.gcne import rating_weights
 
 
@@ -59,3 +61,9 @@ def test_says_when_there_are_no_ratings(rows, caplog):
     write_inter(rows[["user", "item"]], "toy")
     assert built("GCNE").graph.values.unique().tolist() == [1]
     assert "no rating column" in caplog.text
+
+
+def test_popular_items_are_counted_whatever_their_ratings():
+    table = pd.DataFrame({"user": [*"abcde"], "item": [*"xxxyy"], "rating": [1, 1, 1, 5, 5]})
+    popular = Recommender.fit(table, "GCNE", epochs=1).recommend_for([])
+    assert popular[["item", "score"]].to_numpy().tolist() == [["x", 3], ["y", 2]]

@@ -84,8 +84,8 @@ def test_scores_use_the_running_average_and_training_goes_on_from_the_last_step(
     model = built("GDE", average_steps=average_steps)
     side, batch = model.item_embedding, next(model.batches(30))
     for value in (7.0, 1.0, 8.0):
-        side.coefficients.data.fill_(value)
         model.calculate_loss(batch)
+        side.coefficients.data.fill_(value)
     # Step t weighs (t + 1)(t + 2)(t + 3)(t + 4).
     expected = (24 * 7 + 120 * 1 + 360 * 8) / (24 + 120 + 360) if average_steps else 8
     saved = model.eval().state_dict()["item_embedding.coefficients"]
@@ -95,6 +95,7 @@ def test_scores_use_the_running_average_and_training_goes_on_from_the_last_step(
 
 def test_a_rate_given_alone_is_one_for_sgd():
     given = [{}, {"learning_rate": 2.0}, {"learning_rate": 0.01, "learner": "adam"}]
+    assert configure("GDE", momentum=0.5)["learner"] == "sgd"
     assert [configure("GDE", **keys)["learner"] for keys in given] == ["adam", "sgd", "adam"]
 
 

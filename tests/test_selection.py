@@ -46,8 +46,10 @@ def test_a_product_made_in_parts_is_the_dense_one(monkeypatch):
     torch.testing.assert_close(graph @ block, dense(graph) @ block)
 
 
-def test_thinning_keeps_short_rows_and_spreads_over_long_ones():
-    matrix = Csr.from_scipy(
-        scipy.sparse.csr_matrix([[1, 1, 1, 1, 1, 1], [0] * 6, [0, 1] + [0] * 4])
-    )
-    assert dense(matrix.thinned(3)).tolist() == [[1, 0, 1, 0, 1, 0], [0] * 6, [0, 1, 0, 0, 0, 0]]
+def test_thinning_keeps_short_rows_and_favours_no_column_of_long_ones():
+    graph = random_graph(3000, 41, 0.5, seed=0)
+    whole, thin = dense(graph), dense(graph.thinned(18))
+    assert (thin <= whole).all()
+    assert torch.equal(thin.sum(1), whole.sum(1).clamp(max=18))
+    kept = (thin.sum(0) / whole.sum(0))[1:]
+    assert kept.max() - kept.min() < 0.1

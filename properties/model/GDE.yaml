@@ -8,7 +8,7 @@ loss_type: adaptive  # adaptive or bpr
 reg_weight: 0.01     # L2 on the batch's embeddings
 average_steps: true  # score with a running average of the weights; the authors take the last
 
-learner: auto        # Adam; or SGD, if a learning_rate is given
+learner: auto        # Adam; or SGD, if a learning_rate or momentum is given
 learning_rate: auto  # from the filter
 momentum: 0.9        # of SGD; the authors use none, and many more steps
 train_batch_size: 8192

@@ -14,6 +14,7 @@ N_COMPANIONS = 50
 N_TRAITS = 4
 _ITEMS_A_USER = 256  # a user's pairs grow as the square of their items
 _PAIRS_AT_ONCE = 1 << 22
+_ITEMS_AT_ONCE = 1 << 12  # their numbers must fit in a sort key
 _USERS_AT_ONCE = 1 << 16
 
 
@@ -53,7 +54,8 @@ def _companions(graph: Csr) -> tuple[Tensor, Tensor]:
     scale = (graph.T.lengths + 2).rsqrt()
     companions = torch.zeros(n_items, N_COMPANIONS, dtype=torch.int32, device=device)
     shared_users = torch.zeros(n_items, N_COMPANIONS, device=device)
-    pairs = np.minimum(by_item @ np.diff(by_user.indptr), n_items).clip(min=_PAIRS_AT_ONCE >> 12)
+    pairs = np.minimum(by_item @ np.diff(by_user.indptr), n_items)
+    pairs = pairs.clip(min=_PAIRS_AT_ONCE // _ITEMS_AT_ONCE)
     bounds = np.flatnonzero(np.diff(pairs.cumsum(dtype=float) // _PAIRS_AT_ONCE)) + 1
     for start, stop in zip([0, *bounds], [*bounds, n_items], strict=True):
         counts = Csr.view_of(by_item[start:stop] @ by_user, device)
@@ -70,7 +72,7 @@ def _companions(graph: Csr) -> tuple[Tensor, Tensor]:
 def _highest_in_each_row(matrix: Csr, rows: Tensor) -> tuple[Tensor, Tensor]:
     """(rows, N_COMPANIONS) entry numbers, and which of them are real."""
     # One sort of row (13 bits), falling value (its leading 19) and entry number (31).
-    falling = (0x7FFFFFFF - matrix.values.view(torch.int32)) >> 12
+    falling = (0x7FFFFFFF - matrix.values.float().view(torch.int32)) >> 12
     keys = torch.arange(matrix.nnz, device=rows.device).add_(falling, alpha=1 << 31)
     order = ascending(keys.add_(rows, alpha=1 << 50)).bitwise_and_((1 << 31) - 1)
     slots = torch.arange(N_COMPANIONS, device=rows.device)

@@ -15,6 +15,7 @@ from .sparse import Csr
 _N_WALKS = 3
 _N_OCTAVES = 8
 _HISTORY_SAMPLE = 32  # items of a history that each candidate is compared with
+_LONGEST_HISTORY = 2048  # items whose companions are looked up
 _TINY = 1e-12
 _BEFORE_COMPANIONS = 4 + 3 * _N_WALKS + 2 * (_N_OCTAVES + 3) + 3
 COMPANION_FEATURES = slice(_BEFORE_COMPANIONS, _BEFORE_COMPANIONS + 5)
@@ -120,12 +121,17 @@ def _nearest_in_history(
 
 def _as_companions(bank: FilterBank, lists: Shortlists) -> Tensor:
     """A sum over a history drowns the one item that a candidate nearly always goes with."""
-    items, owned = lists.items, lists.histories
-    slots = torch.full((len(items), owned.n_columns), -1, dtype=torch.int32, device=items.device)
-    slots.scatter_(1, items, torch.arange(items.numel(), device=items.device).int().view_as(items))
-    slots[:, 0] = -1
-    companions = bank.facts.companions.index_select(0, owned.indices)
-    found = slots.take(companions + owned.n_columns * owned.rows[:, None]).view(-1)
+    items, owned = lists.items, lists.histories.thinned(_LONGEST_HISTORY)
+    # Two look-ups lead from a user and an item to a place in the lists, whatever the catalogue.
+    listed, numbers = items.unique(return_inverse=True)
+    numbering = items.new_zeros(owned.n_columns)
+    numbering[listed] = torch.arange(1, len(listed) + 1, device=items.device)
+    numbering[0] = 0
+    slots = torch.full((len(items), len(listed) + 1), -1, dtype=torch.int32, device=items.device)
+    places = torch.arange(items.numel(), dtype=torch.int32, device=items.device)
+    slots.scatter_(1, numbers + 1, places.view_as(items))
+    companions = numbering[bank.facts.companions.index_select(0, owned.indices)]
+    found = slots.take(companions + slots.shape[1] * owned.rows[:, None]).view(-1)
     links = (found >= 0).nonzero().squeeze(1)
     targets, sources = found[links].long(), owned.indices[links // N_COMPANIONS]
     shared = bank.facts.shared_users[sources, links % N_COMPANIONS]

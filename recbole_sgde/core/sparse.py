@@ -144,11 +144,12 @@ class Csr:
         return Csr(indptr, self.indices[keep], self.values[keep], self.n_columns)
 
     def thinned(self, most: int) -> Csr:
-        """At most this many entries of each row, evenly spaced."""
+        """Up to `most` entries of each row, evenly spaced from a start that its columns set."""
         lengths = self.lengths.clamp(max=most)
         indptr, rows = offsets(lengths), torch.repeat_interleave(lengths)
         slots = torch.arange(len(rows), device=self.device) - indptr[rows]
-        entries = self.indptr[rows] + slots * self.lengths[rows] // lengths[rows]
+        shifts = offsets(self.indices)[self.indptr].diff() % self.lengths.clamp(min=1)
+        entries = self.indptr[rows] + (slots * self.lengths[rows] + shifts[rows]) // lengths[rows]
         return Csr(indptr, self.indices[entries], self.values[entries], self.n_columns)
 
     def only_columns(self, keep: Tensor) -> Csr:

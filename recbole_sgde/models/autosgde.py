@@ -200,8 +200,8 @@ class AutoSGDE(GraphRecommender):
                 n_lists = rows.stop
         n_edges = len(torch.cat(edges).unique())
         if n_edges >= _ENOUGH_TO_LEARN:
-            # An edge hidden at random leaves its companions in sight more often than a future one.
             examples = features[:n_lists], real[:n_lists].bool(), targets[:n_lists]
+            # An edge hidden at random leaves its companions in sight more often than a future one.
             self.reranker.fit(*examples, n_edges, guarded=COMPANION_FEATURES)
             self.learned.fill_(1)
 

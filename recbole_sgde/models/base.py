@@ -40,6 +40,7 @@ class GraphRecommender(GeneralRecommender):
         # A restored config says that a saved state follows. It says so once: a second model
         # built from the same config starts from nothing.
         self.restoring, config["restoring"] = bool(config["restoring"]), False
+        # A refit gets what `kept_in_refit` gave the same way, as RecBole fixes the arguments.
         self.inherited: dict[str, Tensor] = config.final_config_dict.pop("inherited", {})
         self.needs_training = True
 

@@ -69,7 +69,7 @@ class FilteredEmbedding(nn.Module):
         self.coefficients = nn.Parameter(start)
         self.set_aside: Tensor | None = None
         """In training, the running average of the coefficients; otherwise, their latest value."""
-        self.n_averaged = 0
+        self.n_averaged, self.step_due = 0, False
 
     @property
     def weights(self) -> Tensor:
@@ -84,20 +84,23 @@ class FilteredEmbedding(nn.Module):
         return _Expansion.apply(self.basis.index_select(0, nodes), filtered)
 
     @torch.no_grad()
-    def add_to_average(self) -> None:
+    def update_average(self, step_follows: bool) -> None:
         """Large steps leave the coefficients jittering about a better point: their mean."""
-        if self.set_aside is None:
-            self.set_aside, self.n_averaged = self.coefficients.clone(), 0
-        self.set_aside.lerp_(self.coefficients, _RECENCY / (_RECENCY + self.n_averaged))
-        self.n_averaged += 1
+        if self.step_due:
+            if self.set_aside is None:
+                self.set_aside, self.n_averaged = self.coefficients.clone(), 0
+            self.set_aside.lerp_(self.coefficients, _RECENCY / (_RECENCY + self.n_averaged))
+            self.n_averaged += 1
+        self.step_due = step_follows
 
     def train(self, mode: bool = True) -> Self:
+        self.update_average(step_follows=False)
         if mode != self.training and self.set_aside is not None:
             self.coefficients.data, self.set_aside = self.set_aside, self.coefficients.data
         return super().train(mode)
 
     def _load_from_state_dict(self, *args: Any) -> None:
-        self.set_aside = None
+        self.set_aside, self.step_due = None, False
         super()._load_from_state_dict(*args)
 
     def with_dropout(self, nodes: Tensor) -> Tensor:
@@ -181,8 +184,8 @@ class GDE(FactorRecommender):
             self.rows_until_probe = self.graph.nnz
         self.rows_until_probe -= len(users)
         if self.settings.average_steps and self.training:
-            self.user_embedding.add_to_average()
-            self.item_embedding.add_to_average()
+            self.user_embedding.update_average(step_follows=True)
+            self.item_embedding.update_average(step_follows=True)
 
         user = self.user_embedding.with_dropout(users)
         items = self.item_embedding.with_dropout(torch.cat([liked, other]))

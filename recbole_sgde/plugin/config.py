@@ -153,7 +153,8 @@ def _layered_settings(config: Config) -> dict[str, Any]:
     if isinstance(settings["data_path"], os.PathLike):
         settings["data_path"] = os.fspath(settings["data_path"])
     if settings["learner"] == defaults["learner"] == "auto":  # the papers' rates are for SGD
-        settings["learner"] = "adam" if settings["learning_rate"] == "auto" else "sgd"
+        meant_for_sgd = settings["learning_rate"] != "auto" or "momentum" in given
+        settings["learner"] = "sgd" if meant_for_sgd else "adam"
     RunSettings.read(settings)
     settle_metrics(settings, chosen_by_user="valid_metric" in given)
     if issubclass(model_class, GraphRecommender):
