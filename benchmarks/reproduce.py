@@ -39,9 +39,9 @@ GCNE_GRID = [{"n_layers": layers, "reg_weight": l2} for layers in (2, 3) for l2 
 def table_3(runs: Runs, models: tuple[str, ...]) -> str:
     rows = []
     for dataset, model in itertools.product(filter(runs.has, TABLE_3), models):
-        # GDE's SVD of Gowalla takes minutes, so it gets two seeds and a single fit of all epochs.
+        # GDE's SVD of Gowalla takes minutes, so it gets one seed and a single fit of all epochs.
         brief = {"eval_step": 0} if (model, dataset) == ("GDE", "gowalla-paper") else {}
-        results = [runs.test(model, dataset, seed=s, **brief) for s in SEEDS[: 2 if brief else 3]]
+        results = [runs.test(model, dataset, seed=s, **brief) for s in SEEDS[: 1 if brief else 3]]
         ndcg, recall = TABLE_3[dataset][model]
         gap = statistics.mean(r["test_result"]["ndcg@20"] for r in results) / ndcg - 1
         rows.append(

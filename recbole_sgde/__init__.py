@@ -9,7 +9,7 @@ from .plugin import install
 from .plugin.registry import register
 from .recommender import Recommender
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CSGDE",
     "GCNE",

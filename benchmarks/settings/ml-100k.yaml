@@ -23,15 +23,6 @@ CSGDE:
   noise_std: 0.00207
   user_cl_weight: 0.0
   item_cl_weight: 0.3
-GDE:
-  eval_step: 3
-  stopping_step: 4
-  epochs: 60
-  smooth_ratio: 0.0231
-  beta: 2.0
-  dropout_prob: 0.0
-  loss_type: adaptive
-  reg_weight: 0.00162
 GCNE:
   train_batch_size: 16384
   learning_rate: 0.0283
@@ -65,3 +56,12 @@ SGL:
   n_layers: 2
   ssl_tau: 0.5
   ssl_weight: 0.02
+GDE:
+  eval_step: 3
+  stopping_step: 4
+  epochs: 60
+  smooth_ratio: 0.24
+  beta: 1.0
+  dropout_prob: 0.5
+  loss_type: adaptive
+  reg_weight: 0.00529

@@ -29,11 +29,11 @@ models:
     eval_step: 3
     stopping_step: 4
     epochs: 60
-    smooth_ratio: 0.0231
-    beta: 2.0
-    dropout_prob: 0.0
+    smooth_ratio: 0.24
+    beta: 1.0
+    dropout_prob: 0.5
     loss_type: adaptive
-    reg_weight: 0.00162
+    reg_weight: 0.00529
   GCNE:
     train_batch_size: 16384
     learning_rate: 0.0283
