@@ -105,8 +105,8 @@ def modelled(
         "Training": 4 * k * k * EPOCHS * edges / batch,
         "memory": 0.4 * 2**30
         + max(
-            150 * edges,
-            60 * edges + 16 * items * block + (110 * edges + 12 * users * k) / processes,
+            110 * edges,
+            85 * edges + 16 * items * block + (30 * edges + 4 * users * k) / processes,
         ),
     }
 

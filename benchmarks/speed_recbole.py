@@ -146,24 +146,24 @@ def lightgcn_accuracy(options: Any, dataset: str) -> Rows:
     per_epoch = peer.seconds["train"] / len(peer.train_loss_dict)
     cost = cost._replace(seconds=peer.seconds["model"] + per_epoch * peer.best_epochs)
 
-    def sgde(learn_projection: bool) -> list[str]:
-        config = configure("SGDE", dataset, options, learn_projection=learn_projection)
-        probe = new_trainer(config, train)
-        probe.choose_epochs(train, valid)
-        config["epochs"] = next(n for n, score in probe.curve if score >= peer.best_valid_score)
+    config = configure("SGDE", dataset, options)
+    probe = new_trainer(config, train)
+    probe.choose_epochs(train, valid)
+    config["epochs"] = next(
+        (n for n, score in probe.curve if score >= peer.best_valid_score), probe.best_epochs
+    )
 
-        def fit() -> Any:
-            trainer = new_trainer(config, train)
-            trainer.choose_epochs(train)
-            return trainer
+    def fit() -> Any:
+        trainer = new_trainer(config, train)
+        trainer.choose_epochs(train)
+        return trainer
 
-        ours = measure(fit, 5)
-        own, rival = (t.evaluate(test, False)["ndcg@20"] for t in (ours.result, peer))
-        form = f"{config['epochs']} epochs" if learn_projection else "W = I"
-        case = f"SGDE ({form}, NDCG@20 {own:.3f}) to LightGCN's best, `{dataset}`"
-        return race(case, ours, cost, 200, f"({peer.best_epochs} epochs, {rival:.3f})")
-
-    return [sgde(True), sgde(False)]
+    ours = measure(fit, 3)
+    scores = [t.evaluate(test, load_best_model=False)["ndcg@20"] for t in (ours.result, peer)]
+    case = (
+        f"SGDE ({config['epochs']} epochs, NDCG@20 {scores[0]:.3f}) to LightGCN's best, `{dataset}`"
+    )
+    return [race(case, ours, cost, 200, f"({peer.best_epochs} epochs, {scores[1]:.3f})")]
 
 
 def stock_run(data_path: str, dataset: str, protocol: str) -> None:
