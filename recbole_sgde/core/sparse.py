@@ -145,6 +145,8 @@ class Csr:
 
     def thinned(self, most: int) -> Csr:
         """Up to `most` entries of each row, evenly spaced from a start that its columns set."""
+        if (self.lengths <= most).all():
+            return self
         lengths = self.lengths.clamp(max=most)
         indptr, rows = offsets(lengths), torch.repeat_interleave(lengths)
         slots = torch.arange(len(rows), device=self.device) - indptr[rows]
