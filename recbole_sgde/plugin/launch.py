@@ -1,8 +1,9 @@
 """Joining the other processes that torchrun started."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -31,7 +32,20 @@ def joined_team(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
                 "more processes than GPUs: lower --nproc_per_node, or set --use_gpu=False"
             )
         torch.cuda.set_device(gpu_id)
+    else:
+        _stop_preempting()
     torch.distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_SILENCE_LIMIT)
     yield {"team": Team(torch.distributed.get_rank(), process_count()), "gpu_id": gpu_id}
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
+
+
+def _stop_preempting() -> None:
+    """Make this thread, and those that it starts, wait for a core when they wake.
+
+    Gloo's socket thread spins on a lock that a sender holds. With every core busy it would push
+    that sender aside and spin for a whole time slice, which triples the cost of a small sum.
+    """
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with suppress(OSError):  # some sandboxes know only the default policy
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
