@@ -13,24 +13,49 @@ import pytest
 import torch
 from recbole.quick_start import load_data_and_model
 from recbole.trainer import Trainer
-from support import CHILD_ENV, community_rows, configure, write_inter
+from support import CHILD_ENV, ROOT, community_rows, configure, write_inter
+from team_svd import TEAM_CASES
+from test_svd import assert_is_svd
 
 from recbole_sgde import Recommender
 from recbole_sgde.cli import main
+from recbole_sgde.core.svd import Factors, completed
 from recbole_sgde.experiments.run import run_experiment
 
 
-def torchrun(n_processes, arguments):
+def free_port():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launcher = (
-        f"-m torch.distributed.run --nproc_per_node={n_processes} "
-        f"--master_addr=127.0.0.1 --master_port={port}"
-    )
-    command = [sys.executable, *f"{launcher} -m recbole_sgde {arguments} --use_gpu=False".split()]
+        return free.getsockname()[1]
+
+
+def launch(launcher, program, port=None, **options):
+    meeting = f"--master_addr=127.0.0.1 --master_port={port or free_port()}"
+    command = [sys.executable, "-m", "torch.distributed.run", *f"{launcher} {meeting}".split()]
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    return subprocess.Popen(command, env={**CHILD_ENV, "GLOO_SOCKET_IFNAME": loopback})
+    env = {**CHILD_ENV, "GLOO_SOCKET_IFNAME": loopback}
+    return subprocess.Popen([*command, *program], env=env, **options)
+
+
+def ours(arguments):
+    return f"-m recbole_sgde {arguments} --use_gpu=False".split()
+
+
+def torchrun(n_processes, arguments):
+    return launch(f"--nproc_per_node={n_processes}", ours(arguments))
+
+
+def test_a_team_s_svd_matches_dense_algebra():
+    assert launch("--nproc_per_node=3", [str(ROOT / "tests/team_svd.py")]).wait(120) == 0
+    shares = [torch.load(f"{rank}.pt") for rank in range(3)]
+    for name, (matrix, k) in TEAM_CASES.items():
+        _, s, v = shares[0][name]
+        u = torch.empty(matrix.shape[0], len(s))
+        for rank, share in enumerate(shares):
+            u[rank::3] = share[name][0]
+            assert torch.equal(share[name][1], s), name
+            assert torch.equal(share[name][2], v), name
+        assert_is_svd(matrix, k, completed(Factors(u, s, v)))
 
 
 @pytest.mark.parametrize(

@@ -42,8 +42,8 @@ CASES = {
 }
 
 
-def assert_is_svd(matrix, k):
-    u, s, v = (part.cpu().double().numpy() for part in truncated_svd(matrix, k))
+def assert_is_svd(matrix, k, factors=None):
+    u, s, v = (part.cpu().double().numpy() for part in factors or truncated_svd(matrix, k))
     matrix = matrix.toarray().astype("float64")
     exact = np.linalg.svd(matrix, compute_uv=False)[:k]
     floor = 2e-6 * exact[0]

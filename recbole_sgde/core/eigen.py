@@ -41,15 +41,16 @@ def top_eigenpairs(
     """The k largest eigenvalues, descending, and their vectors as (size, k) columns.
 
     Stops when every pair has `|A v - value v| <= tolerance * value`. The results are float64
-    where float32 could not reach that.
+    where float32 could not reach that. In a team, each process holds its piece of every block:
+    that is what the operator takes and returns, and what comes back of the vectors.
     """
     device = generator.device
     width = block_width(k)
     if size <= max(3 * width, 256):
-        return _dense_eigenpairs(operator, size, k, device)
+        return _dense_eigenpairs(operator, size, k, device, team)
 
-    block = team.agree(torch.rand(size, width, generator=generator, device=device).sub_(0.5))
-    largest = float(team.agree(_largest_eigenvalue(operator, block[:, :4].abs())))
+    block = torch.rand(team.count(size), width, generator=generator, device=device).sub_(0.5)
+    largest = float(_largest_eigenvalue(operator, block[:, :4].abs(), team))
     locked, locked_values = block[:, :0].clone(), block.new_empty(0)
     if largest == 0:
         return block.new_zeros(k), torch.linalg.qr(block[:, :k]).Q
@@ -86,20 +87,20 @@ def top_eigenpairs(
         rates = _growth_rate(values[done:wanted], edge)
         degrees = ((3 * excess[done:]).log() / rates).nan_to_num(posinf=_MAX_DEGREE)
         safe = _MAX_GROWTH[block.dtype] / float(_growth_rate(torch.tensor(reach), edge) + 1e-9)
-        degrees = degrees.clamp(1, min(max(safe, 1), _MAX_DEGREE)).ceil()
+        degrees = team.agree(degrees.clamp(1, min(max(safe, 1), _MAX_DEGREE)).ceil())
         growth = _growth_rate(locked_values, edge) * degrees.max()
         dominant = locked[:, growth > 1.2 * _MAX_GROWTH[block.dtype]]
-        _filter(operator, block, edge, degrees.int().tolist(), dominant)
+        _filter(operator, block, edge, degrees.int().tolist(), dominant, team)
     raise ArithmeticError(f"the eigensolver did not reach a residual of {tolerance}")
 
 
 def _dense_eigenpairs(
-    operator: Operator, size: int, k: int, device: torch.device
+    operator: Operator, size: int, k: int, device: torch.device, team: Team
 ) -> tuple[Tensor, Tensor]:
     """With k near the size, the whole matrix is no larger than a few blocks."""
-    identity = torch.eye(size, dtype=torch.float64, device=device)
-    values, vectors = torch.linalg.eigh(_by_panels(operator, identity))
-    return values.flip(0)[:k], vectors[:, size - k :].flip(1)
+    identity = team.piece(torch.eye(size, dtype=torch.float64, device=device))
+    values, vectors = torch.linalg.eigh(team.joined(_by_panels(operator, identity), size))
+    return team.agree(values.flip(0)[:k]), team.piece(team.agree(vectors[:, size - k :].flip(1)))
 
 
 def _panels(block: Tensor) -> tuple[Tensor, ...]:
@@ -115,10 +116,13 @@ def _by_panels(operator: Operator, block: Tensor) -> Tensor:
     return image
 
 
-def _largest_eigenvalue(operator: Operator, probes: Tensor) -> Tensor:
+def _largest_eigenvalue(operator: Operator, probes: Tensor, team: Team) -> Tensor:
+    def length(vectors: Tensor) -> Tensor:
+        return team.sum(vectors.norm().square()).sqrt()
+
     for _ in range(8):
-        probes = operator(probes / probes.norm().clamp(min=1e-30))
-    return probes.norm()
+        probes = operator(probes / length(probes).clamp(min=1e-30))
+    return length(probes)
 
 
 def _power_steps(operator: Operator, block: Tensor, largest: float) -> None:
@@ -137,7 +141,7 @@ def _growth_rate(values: Tensor, edge: float) -> Tensor:
 
 
 def _filter(
-    operator: Operator, block: Tensor, edge: float, degrees: list[int], dominant: Tensor
+    operator: Operator, block: Tensor, edge: float, degrees: list[int], dominant: Tensor, team: Team
 ) -> None:
     """Damp the spectrum on [0, edge], in place. `dominant` vectors would swamp the rest."""
     start = 0
@@ -148,7 +152,7 @@ def _filter(
         for step in range(degree):
             following = operator(current)
             if dominant.shape[1]:
-                following.addmm_(dominant, dominant.T @ following, alpha=-1)
+                following.addmm_(dominant, team.sum(dominant.T @ following), alpha=-1)
             if step == 0:
                 following.mul_(2 / edge).sub_(current)
             else:  # 2 (2 A / edge - 1) current - previous
@@ -157,9 +161,9 @@ def _filter(
         panel.copy_(current)
 
 
-def _whitening(block: Tensor) -> tuple[Tensor, bool]:
+def _whitening(block: Tensor, team: Team) -> tuple[Tensor, bool]:
     """The matrix that makes a block orthonormal, and whether rounding lets it do so at once."""
-    gram = dot_columns(block, block).double()
+    gram = team.sum(dot_columns(block, block).double())
     scale = gram.diagonal().rsqrt()
     gram *= scale[:, None] * scale
     identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
@@ -170,8 +174,8 @@ def _whitening(block: Tensor) -> tuple[Tensor, bool]:
         if not failed:
             break
     inverse = torch.linalg.solve_triangular(factor, identity, upper=True)
-    accurate = shift == 0 and float(inverse.square().sum(0).max()) < 50
-    return scale[:, None] * inverse, accurate
+    accurate = (inverse.square().sum(0).max() < 50) & (shift == 0)
+    return team.agree(scale[:, None] * inverse), bool(team.agree(accurate))
 
 
 def _ritz_pairs(
@@ -180,21 +184,21 @@ def _ritz_pairs(
     """The best eigenvalues, vectors and residual norms in a block's span, away from `locked`."""
     for attempt in range(8):
         if locked.shape[1]:
-            overlap = dot_columns(locked, block)
+            overlap = team.sum(dot_columns(locked, block))
             block.addmm_(locked, overlap, alpha=-1)
-        whitening, accurate = _whitening(block)
+        whitening, accurate = _whitening(block, team)
         if accurate and locked.shape[1] and attempt == 0:
             # What is left of a vector that lay mostly along `locked` still leans on it.
-            accurate = float((overlap.double() @ whitening).norm(dim=0).max()) < 30
+            accurate = bool(team.agree((overlap.double() @ whitening).norm(dim=0).max() < 30))
         if accurate:
             break
         block = dot_rows(block, whitening.T.to(block.dtype))
     image = _by_panels(operator, block)
-    projected = whitening.T @ dot_columns(block, image).double() @ whitening
+    projected = whitening.T @ team.sum(dot_columns(block, image).double()) @ whitening
     values, rotation = torch.linalg.eigh(projected)
     values = team.agree(values.flip(0).clamp(min=0).to(block.dtype))
     rotation = team.agree((whitening @ rotation.flip(1)).T.to(block.dtype))
     block = dot_rows(block, rotation)
     image = dot_rows(image, rotation)
-    residuals = image.addcmul_(block, values, value=-1).square_().sum(0).sqrt()
-    return values, block, team.agree(residuals)
+    residuals = team.sum(image.addcmul_(block, values, value=-1).square_().sum(0)).sqrt()
+    return values, block, residuals

@@ -49,9 +49,7 @@ def truncated_svd(
     sparse = Csr.from_scipy(matrix, device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if not sparse.values.isfinite().all():
         raise ValueError("the matrix holds NaN or infinite values")
-    u, s, v = factorise(sparse, min(k, *sparse.shape), seed, tolerance)
-    rank = int(s.count_nonzero())
-    return Factors(_completed(u, rank), s, _completed(v, rank))
+    return completed(factorise(sparse, min(k, *sparse.shape), seed, tolerance))
 
 
 def factorise(
@@ -80,18 +78,18 @@ def factorise(
         tall, wide = wide, tall
 
     squares, short_side = top_eigenpairs(
-        lambda block: team.sum(wide @ (tall @ block)),
+        lambda piece: team.summed_piece(wide @ (tall @ team.joined(piece, tall.n_columns))),
         tall.n_columns,
         min(k, tall.n_columns),
-        torch.Generator(device).manual_seed(seed),
+        torch.Generator(device).manual_seed(seed + team.rank),
         tolerance,
         team,
     )
     rank = int((squares > _NULL**2 * squares[0]).sum())
-    s, short_side = squares[:rank].sqrt(), short_side[:, :rank]
+    s, short_side = squares[:rank].sqrt(), team.joined(short_side[:, :rank], tall.n_columns)
     # A fixed sign makes the result independent of the random start.
     signs = torch.where(short_side.amax(0) >= -short_side.amin(0), 1.0, -1.0)
-    short_side = team.agree(short_side * signs)
+    short_side = short_side * signs
     long_side = (tall @ short_side).div_(s)
     u, v = (short_side, long_side) if flipped else (long_side, short_side)
     factors.u[used_rows, :rank], factors.v[used_columns, :rank] = u.float(), v.float()
@@ -112,8 +110,10 @@ def svd_bytes(n_rows: int, n_columns: int, k: int) -> int:
     return max(solver, 2 * 4 * (n_rows + n_columns) * k)
 
 
-def _completed(vectors: Tensor, rank: int) -> Tensor:
+def completed(factors: Factors) -> Factors:
     """Householder QR turns the zero columns past the rank into an orthonormal complement."""
-    if rank < vectors.shape[1]:
-        vectors[:, rank:] = torch.linalg.qr(vectors).Q[:, rank:]
-    return vectors
+    rank = int(factors.s.count_nonzero())
+    if rank < len(factors.s):
+        for vectors in (factors.u, factors.v):
+            vectors[:, rank:] = torch.linalg.qr(vectors).Q[:, rank:]
+    return factors

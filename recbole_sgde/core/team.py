@@ -1,10 +1,13 @@
 """The processes that share one fit. User u belongs to process u % size."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeVar
 
 import torch.distributed
 from torch import Tensor
+from torch.distributed import P2POp, batch_isend_irecv, irecv, isend
 
 T = TypeVar("T")
 
@@ -25,18 +28,52 @@ class Team:
         """This process's rows of an array with a row for each user."""
         return slice(self.rank, None, self.size)
 
+    def count(self, n_rows: int) -> int:
+        """How many of so many rows are this process's, as a share or as a piece."""
+        return len(range(n_rows)[self.share])
+
     def owns(self, users: Tensor) -> Tensor:
         return users % self.size == self.rank
+
+    def own_rows(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+        """The interactions of this process's users."""
+        if self.size == 1:
+            return users, items
+        own = self.owns(users).nonzero().squeeze(1)
+        return users[own], items[own]
 
     def local(self, users: Tensor) -> Tensor:
         """The rows at which this process keeps users that it owns."""
         return users if self.size == 1 else users // self.size
 
-    def sum(self, part: Tensor) -> Tensor:
-        """Every process's `part` added up, in place."""
+    def sum(self, term: Tensor) -> Tensor:
+        """Every process's `term` added up, in place."""
         if self.size > 1:
-            torch.distributed.all_reduce(part)
-        return part
+            term = term.contiguous()
+            torch.distributed.all_reduce(term)
+        return term
+
+    def piece(self, whole: Tensor) -> Tensor:
+        """The run of rows that this process works on, of an array that is not about users."""
+        return whole.tensor_split(self.size)[self.rank]
+
+    def summed_piece(self, term: Tensor) -> Tensor:
+        """This process's piece of every process's `term` added up."""
+        if self.size == 1:
+            return term
+        pieces = term.contiguous().tensor_split(self.size)
+        total = pieces[self.rank]
+        arrivals = [torch.empty_like(total) for _ in pieces]
+        self._swap(pieces, arrivals)
+        return reduce(torch.add, (arrivals[peer] for peer in self._peers), total)
+
+    def joined(self, piece: Tensor, n_rows: int) -> Tensor:
+        """The array of which every process passes its piece."""
+        if self.size == 1:
+            return piece
+        whole = piece.new_empty(n_rows, *piece.shape[1:])
+        self._swap([self.piece(whole).copy_(piece)] * self.size, whole.tensor_split(self.size))
+        return whole
 
     def agree(self, value: Tensor) -> Tensor:
         """The leader's value, so that rounding on unlike machines cannot part their ways."""
@@ -51,6 +88,21 @@ class Team:
         if self.size > 1:
             torch.distributed.all_gather_object(parts, part)
         return parts
+
+    @property
+    def _peers(self) -> list[int]:
+        return [rank for rank in range(self.size) if rank != self.rank]
+
+    def _swap(self, outgoing: Sequence[Tensor], incoming: Sequence[Tensor]) -> None:
+        """Send `outgoing[r]` to each other process r, and fill `incoming[r]` from it."""
+        transfers = [
+            P2POp(move, arrays[peer], peer)
+            for peer in self._peers
+            for move, arrays in ((irecv, incoming), (isend, outgoing))
+            if arrays[peer].numel()
+        ]
+        for transfer in batch_isend_irecv(transfers) if transfers else ():
+            transfer.wait()
 
 
 SOLO = Team()

@@ -44,16 +44,14 @@ class GraphRecommender(GeneralRecommender):
         self.inherited: dict[str, Tensor] = config.final_config_dict.pop("inherited", {})
         self.needs_training = True
 
-        users, items = dataset.inter_feat[self.USER_ID], dataset.inter_feat[self.ITEM_ID]
+        rows = dataset.inter_feat
+        users, items = self.team.own_rows(rows[self.USER_ID], rows[self.ITEM_ID])
         weights = self.edge_weights(config, dataset)
-        if self.team.size > 1:
-            mine = self.team.owns(users).nonzero().squeeze(1)
-            users, items = users[mine], items[mine]
         self.register_buffer("data_digest", self._digest(dataset, users, items))
         self.graph = Csr.from_pairs(
             self.team.local(users).to(self.device),
             items.to(self.device),
-            (len(range(self.n_users)[self.team.share]), self.n_items),
+            (self.team.count(self.n_users), self.n_items),
             None if weights is None else weights.to(self.device),
         )
 

@@ -64,11 +64,11 @@ class ListEvaluation:
     def __init__(self, config: Config, part: InteractionDataset) -> None:
         self.config, self.part, self.team = config, part, config["team"] or SOLO
         self.k, device = max(config["topk"]), config["device"]
-        relevant = graph_of([part], part, device)
-        users = relevant.lengths.nonzero().squeeze(1)
-        self.users = users[self.team.owns(users)]
-        self.relevant = relevant[self.users]
-        self.seen = graph_of(() if config["repeatable"] else part.earlier, part, device)[self.users]
+        relevant = graph_of([part], part, device, self.team)
+        seen = graph_of(() if config["repeatable"] else part.earlier, part, device, self.team)
+        rows = relevant.lengths.nonzero().squeeze(1)
+        self.users = torch.arange(part.user_num, device=device)[self.team.share][rows]
+        self.relevant, self.seen = relevant[rows], seen[rows]
         self.items = self.hits = torch.empty(0)
 
     @torch.no_grad()

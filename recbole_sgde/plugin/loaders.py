@@ -12,16 +12,18 @@ from recbole.data.interaction import Interaction
 from recbole.sampler import RepeatableSampler, Sampler
 
 from ..core.sparse import Csr
+from ..core.team import SOLO, Team
 from .dataset import InteractionDataset
 
 PHASES = ["train", "valid", "test"]
 
 
-def graph_of(parts: Any, like: InteractionDataset, device: Any = "cpu") -> Csr:
-    """The rows of some parts, or of none, as one users x items matrix."""
-    users = torch.cat([like.users[:0], *(part.users for part in parts)]).to(device)
-    items = torch.cat([like.items[:0], *(part.items for part in parts)]).to(device)
-    return Csr.from_pairs(users, items, (like.user_num, like.item_num))
+def graph_of(parts: Any, like: InteractionDataset, device: Any = "cpu", team: Team = SOLO) -> Csr:
+    """The rows of some parts, or of none, as one matrix of the process's users x items."""
+    users = torch.cat([like.users[:0], *(part.users for part in parts)])
+    items = torch.cat([like.items[:0], *(part.items for part in parts)])
+    users, items = (ids.to(device) for ids in team.own_rows(users, items))
+    return Csr.from_pairs(team.local(users), items, (team.count(like.user_num), like.item_num))
 
 
 def _items_by_user(graph: Csr) -> np.ndarray:
