@@ -75,6 +75,7 @@ def test_valid_metric_follows_topk():
         ("GDE", {"dropout_prob": 1}, "dropout_prob=1"),
         ("BPR", {"train_batch_size": 0}, "train_batch_size=0"),
         ("BPR", {"topk": 5, "valid_metric": "NDCG@10"}, "is not computed"),
+        ("BPR", {"eval_args": {"mode": {"tset": "uni9"}}}, "allowed: mode takes the keys valid"),
         ("BPR", {"local_rank": 0}, "torchrun"),
         ("SASRec", {"protocol": "sgde-paper"}, "general recommenders"),
     ],

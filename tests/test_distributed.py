@@ -91,6 +91,14 @@ def test_fit_and_recommend_give_one_process_lists(rows):
     pd.testing.assert_frame_equal(pd.read_csv("top.csv"), alone, check_dtype=False, rtol=1e-4)
 
 
+def test_a_process_with_no_user_to_learn_from_still_takes_part():
+    """The first process has only the padding row, and the last a user with every item."""
+    Path("few.csv").write_text("user,item\na,x\na,y\nb,x\nb,z\nc,x\nc,y\nc,z\n")
+    assert torchrun(4, "fit few.csv --model=CSGDE --output=m.sgde").wait(120) == 0
+    lists = Recommender.load("m.sgde").recommend()
+    assert lists[["user", "item"]].to_numpy().tolist() == [["a", "z"], ["b", "y"]]
+
+
 def test_a_dead_process_ends_the_job_and_leaves_no_file(rows):
     rows.to_csv("ratings.csv", index=False)
     job = torchrun(
@@ -113,6 +121,11 @@ def test_a_dead_process_ends_the_job_and_leaves_no_file(rows):
     "arguments",
     [
         "run --model=LightGCN",
+        "run --model=SGDE --dataset=absent --learner=adam",
+        "run --model=SGDE --dataset=absent --weight_decay=0.1",
+        "run --model=SGDE --dataset=absent --metrics=[GAUC]",
+        "run --model=SGDE --dataset=absent --eval_args={'mode':{'test':uni5}}",
+        "fit absent.csv --model=RSGDE --learner=adam --output=m",
         "fit t.csv --output=m",
         "tune --model=SGDE --dataset=toy",
         "compare --models=SGDE --dataset=toy",

@@ -18,8 +18,8 @@ def below(limits: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def pick(pool: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """Uniform draws from a pool, with replacement."""
-    return pool[torch.randint(len(pool), (count,), generator=generator, device=pool.device)]
+    """Uniform draws from a pool, with replacement. An empty pool allows a count of 0."""
+    return pool[torch.randint(len(pool) or 1, (count,), generator=generator, device=pool.device)]
 
 
 def neighbours(graph: Csr, rows: Tensor, generator: torch.Generator) -> Tensor:

@@ -11,7 +11,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import recbole
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+)
 from recbole.evaluator.register import metrics_dict
 
 from ..models import MODELS
@@ -55,6 +62,16 @@ class RunSettings(Settings):
         | Literal["None"]
         | None
     )
+
+    @field_validator("eval_args")
+    @classmethod
+    def _modes_name_their_parts(cls, plan: dict[str, Any]) -> dict[str, Any]:
+        """RecBole would ignore any other key, and rank in full."""
+        if isinstance(plan.get("mode"), dict) and plan["mode"].keys() - {"valid", "test"}:
+            raise ValueError(
+                "mode takes the keys valid and test, as in {valid: full, test: uni100}"
+            )
+        return plan
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:

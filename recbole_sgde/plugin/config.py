@@ -12,6 +12,7 @@ from ..data.files import FilePath
 from ..models import MODELS, GraphRecommender
 from . import properties, registry
 from .checks import RunSettings, check_keys, settle_metrics, unknown
+from .launch import require_shareable
 from .repairs import repair_model
 
 Files = FilePath | Sequence[FilePath]
@@ -35,6 +36,8 @@ class RunConfig(Config):
         given = given_settings(model, files, settings)
         model_class = registry.find_model(model) if isinstance(model, str) else model
         super().__init__(model_class, str(dataset), config_dict=given)
+        if self["team"]:
+            require_shareable(self)
 
     def _load_cmd_line(self) -> dict[str, Any]:
         return {}
@@ -127,11 +130,6 @@ def _layered_settings(config: Config) -> dict[str, Any]:
         raise ValueError(
             "RecBole's nproc launcher cannot run with recbole_sgde. For SGDE, RSGDE and CSGDE use "
             "`torchrun --nproc_per_node=N -m recbole_sgde run`; run other models in one process"
-        )
-    if given.get("team") and not getattr(model_class, "shards_users", False):
-        raise ValueError(
-            f"{config.model} runs in one process: start it without torchrun, "
-            "or choose --model=SGDE, RSGDE or CSGDE"
         )
     protocol = _protocol(given, dataset)
     defaults = merged(

@@ -13,28 +13,32 @@ from ..models import SGDE, GraphRecommender
 _HOPELESS_LOSS = 1e3  # guessing scores log 2
 
 
+def descends(config: Config, model_class: Any) -> bool:
+    """Whether the written-out gradient applies: plain SGD on SGDE's own loss."""
+    plain_sgd = config["learner"].lower() == "sgd" and not (
+        config["weight_decay"] or config["clip_grad_norm"]
+    )
+    own_loss = model_class.calculate_loss is SGDE.calculate_loss
+    return plain_sgd and own_loss and _plain_negatives(config)
+
+
+def _plain_negatives(config: Config) -> bool:
+    args = config["train_neg_sample_args"]
+    return (args["distribution"], args["sample_num"], args["dynamic"]) == ("uniform", 1, False)
+
+
 def own_epoch(
     model: Any, config: Config, optimizer: Callable[[], torch.optim.Optimizer]
 ) -> float | None:
     """Train for an epoch and return the mean loss, or None where RecBole's loader is needed."""
-    negatives = config["train_neg_sample_args"]
-    plain_negatives = (negatives["distribution"], negatives["sample_num"], negatives["dynamic"])
-    drawn_here = isinstance(model, GraphRecommender) and plain_negatives == ("uniform", 1, False)
-    plain_sgd = config["learner"].lower() == "sgd" and not (
-        config["weight_decay"] or config["clip_grad_norm"]
-    )
-    # The written-out gradient is that of SGDE's own loss, with W as the only parameter.
-    unchanged = (
-        type(model).calculate_loss is SGDE.calculate_loss and len([*model.parameters()]) == 1
-    )
-    if drawn_here and plain_sgd and unchanged:
-        loss = model.descend_epoch(config["train_batch_size"], config["learning_rate"])
-    elif config["team"] and config["team"].size > 1:
-        raise ValueError("several processes train only by plain SGD with uniform negatives")
-    elif drawn_here:
-        loss = _autograd_epoch(model, config, optimizer())
-    else:
+    if not (isinstance(model, GraphRecommender) and _plain_negatives(config)):
         return None
+    if descends(config, type(model)) and len([*model.parameters()]) == 1:
+        loss = model.descend_epoch(config["train_batch_size"], config["learning_rate"])
+    elif model.team.size > 1:
+        raise ValueError("several processes learn only SGDE's projection: run without torchrun")
+    else:
+        loss = _autograd_epoch(model, config, optimizer())
     return loss if loss < _HOPELESS_LOSS else math.inf
 
 

@@ -43,9 +43,10 @@ def unrounded(config: Config) -> dict[str, Any]:
 
 def scores_by_lists(config: Config, part: Any) -> bool:
     """Whether `ListEvaluation` serves this part. Anything else is left to RecBole's evaluator."""
-    if not isinstance(part, InteractionDataset):
-        return False
-    mode = _mode(config, part)
+    return isinstance(part, InteractionDataset) and mode_suits_lists(config, _mode(config, part))
+
+
+def mode_suits_lists(config: Config, mode: str) -> bool:
     sampled = config["protocol"] == "gcne-paper" and mode.startswith("uni")
     return (mode == "full" or sampled) and _needs(config) <= _FROM_LISTS
 

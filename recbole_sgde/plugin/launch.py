@@ -3,13 +3,16 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
 import torch.distributed
+from recbole.config import Config
 
 from ..core.team import Team
+from .epochs import descends
+from .evaluation import mode_suits_lists
 
 _SILENCE_LIMIT = timedelta(minutes=5)
 
@@ -32,20 +35,42 @@ def joined_team(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
                 "more processes than GPUs: lower --nproc_per_node, or set --use_gpu=False"
             )
         torch.cuda.set_device(gpu_id)
-    else:
-        _stop_preempting()
-    torch.distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_SILENCE_LIMIT)
+    with _threads_that_wait_their_turn():
+        torch.distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_SILENCE_LIMIT)
     yield {"team": Team(torch.distributed.get_rank(), process_count()), "gpu_id": gpu_id}
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 
 
-def _stop_preempting() -> None:
-    """Make this thread, and those that it starts, wait for a core when they wake.
+def require_shareable(config: Config) -> None:
+    """Refuse what a team cannot do, before any data is read."""
+    if not getattr(config.model_class, "shards_users", False):
+        raise ValueError(
+            f"{config['model']} runs in one process: start it without torchrun, "
+            "or choose --model=SGDE, RSGDE or CSGDE"
+        )
+    if config["learn_projection"] and not descends(config, config.model_class):
+        raise ValueError(
+            "several processes train only by plain SGD on SGDE's loss, with one uniform negative "
+            "and no weight_decay or clip_grad_norm: run without torchrun"
+        )
+    if not all(mode_suits_lists(config, mode) for mode in config["eval_args"]["mode"].values()):
+        raise ValueError(
+            "several processes report only top-k metrics, on full ranking or under gcne-paper: "
+            "run without torchrun"
+        )
+
+
+@contextmanager
+def _threads_that_wait_their_turn() -> Iterator[None]:
+    """Threads started inside do not take a core from a running thread when they wake.
 
     Gloo's socket thread spins on a lock that a sender holds. With every core busy it would push
     that sender aside and spin for a whole time slice, which triples the cost of a small sum.
     """
-    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
-        with suppress(OSError):  # some sandboxes know only the default policy
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    with ExitStack() as stack:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with suppress(OSError):  # some sandboxes know only the default policy
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield

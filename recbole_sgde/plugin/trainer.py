@@ -243,10 +243,6 @@ class FastTrainer(CheckpointingTrainer):
         part = part_of(data)
         self.model.eval()
         if not scores_by_lists(self.config, part):
-            if self.team.size > 1:
-                raise ValueError(
-                    "these metrics or this sampled mode need one process: run without torchrun"
-                )
             if max(self.config["topk"]) > part.item_num:
                 raise ValueError(
                     f"topk={self.config['topk']} is more than the {part.item_num - 1} items"
