@@ -1,166 +1,150 @@
-"""One process against two, each with one thread, on 10 million interactions.
-
-Fills docs/scaling.md. Started by torchrun, this module measures one process's part.
-"""
+"""One process against several, each with one thread. Fills docs/scaling.md."""
 
 import json
 import os
-import resource
-import socket
 import statistics
-import sys
-from collections import Counter
+import tempfile
+from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
-from recbole.data import create_dataset
 
-from recbole_sgde.core.team import SOLO
-from recbole_sgde.experiments.run import new_trainer
-from recbole_sgde.plugin.config import RunConfig
-from recbole_sgde.plugin.launch import joined_team
+from recbole_sgde import Recommender
 
-from .commands import run_command
-from .common import flags, measure, publish, table
+from .commands import torchrun
+from .common import SEEDS, flags, publish, table
 from .graphs import dataset_settings
+from .scaling_process import BATCH, EPOCHS
 
-DATASET = "synthetic-10m"
-BATCH, EPOCHS = 32768, 2
-STAGES = ("SVD", "Training", "Ranking")
+ROUNDS, TARGET = 9, 1.5
+TEAM_SIZES = (1, 2, 3)
 
 
-def measure_one_process(data_path: str) -> None:
-    summed: Counter[str] = Counter()
-    all_reduce, stage = torch.distributed.all_reduce, ["SVD"]
+def costs(n_processes: int, dataset: str, options: Namespace) -> dict[str, Any]:
+    data_path = os.path.abspath(dataset_settings(dataset, options)["data_path"])
+    with tempfile.TemporaryDirectory() as folder:
+        torchrun(n_processes, folder, "-m", "benchmarks.scaling_process", data_path, dataset)
+        return json.loads(Path(folder, "costs.json").read_text(encoding="utf-8"))
 
-    def counting(part: torch.Tensor) -> None:
-        summed[stage[0]] += part.nbytes
-        all_reduce(part)
 
-    def timed(name: str, job: Any) -> Any:
-        stage[0] = name
-        cost = measure(lambda: (job(), model_team.gather(None))[0])  # until every process is done
-        report[name] = cost.seconds
-        return cost.result
+def gigabytes(*values: float) -> str:
+    return ", ".join(f"{value / 2**30:.2f}" for value in values) + " GB"
 
-    torch.distributed.all_reduce = counting
-    report: dict[str, Any] = {}
-    settings = {
-        "data_path": data_path,
-        "train_batch_size": BATCH,
-        "epochs": EPOCHS,
-        "metrics": ["NDCG"],
-    }
-    with joined_team(settings) as team:
-        config = RunConfig("SGDE", DATASET, settings=settings | team)
-        model_team = config["team"] or SOLO
-        train, _, test = create_dataset(config).build()
-        report["loading peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        model_team.gather(None)
-        trainer = timed("SVD", lambda: new_trainer(config, train))
-        timed("Training", lambda: trainer.choose_epochs(train))
-        model = trainer.model
-        users = torch.arange(model.n_users, device=model.device)[model_team.share]
-        timed("Ranking", lambda: model.rank(users, 20, model.graph))
-        report["ndcg"] = trainer.evaluate(test, load_best_model=False)["ndcg@10"]
-        report["peak"] = max(
-            model_team.gather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+
+def speed(options: Namespace) -> str:
+    """The machine's speed drifts, so each ratio compares two runs made back to back."""
+    rounds = [[costs(n, "synthetic-10m", options) for n in (1, 2)] for _ in range(ROUNDS)]
+    rows = []
+    for stage in rounds[0][0]["seconds"]:
+        times = [[run["seconds"][stage] for run in pair] for pair in rounds]
+        ratios = [one / two for one, two in times]
+        ratio = statistics.median(ratios)
+        missed = ", **missed**" if stage != "Loading" and ratio < TARGET else ""
+        peaks = [[run["peaks"][stage] for run in pair] for pair in rounds]
+        rows.append(
+            [
+                stage,
+                *(f"{statistics.median(column):.2f} s" for column in zip(*times, strict=True)),
+                f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f}){missed}",
+                *(
+                    gigabytes(*map(max, zip(*column, strict=True)))
+                    for column in zip(*peaks, strict=True)
+                ),
+            ]
         )
-        report |= {"summed": summed, "sigma": model.singular_values.tolist()}
-        report["sizes"] = [len(train), model.n_users, model.n_items]
-    if model_team.leads:
-        print("REPORT", json.dumps(report))
-
-
-def launch(n_processes: int, data_path: str) -> dict[str, Any]:
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        f"--nproc_per_node={n_processes}",
-        "--master_addr=127.0.0.1",
-        f"--master_port={port}",
-    ]
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    output = run_command(
-        *launcher,
-        "-m",
-        "benchmarks.scaling",
-        data_path,
-        OMP_NUM_THREADS="1",
-        GLOO_SOCKET_IFNAME=loopback,
-    ).result
-    return json.loads(output.partition("REPORT")[2].splitlines()[0])
-
-
-def modelled(
-    edges: float, users: float, items: float, processes: int, batch: int = BATCH
-) -> dict[str, float]:
-    """The cost model of docs/scaling.md, in bytes, for K = 64 and a block of 80 columns."""
-    k, block, products = 64, 80, 60
-    return {
-        "SVD": 4 * items * block * products,
-        "Training": 4 * k * k * EPOCHS * edges / batch,
-        "memory": 0.4 * 2**30
-        + max(
-            110 * edges,
-            85 * edges + 16 * items * block + (30 * edges + 4 * users * k) / processes,
-        ),
-    }
-
-
-def main() -> None:
-    options = flags(__doc__, ["scaling"])
-    data_path = os.path.abspath(dataset_settings(DATASET, options)["data_path"])
-    rounds = [(launch(1, data_path), launch(2, data_path)) for _ in range(3)]
-    one, two = (
-        runs[0] | {stage: statistics.median(run[stage] for run in runs) for stage in STAGES}
-        for runs in zip(*rounds, strict=True)
-    )
-    rows = [
-        [stage, f"{one[stage]:.2f} s", f"{two[stage]:.2f} s", f"{one[stage] / two[stage]:.2f}x"]
-        for stage in STAGES
-    ]
+    header = ["Stage", "One process", "Two", "Speed-up (range)", "Peak, one process", "Each of two"]
+    one, two = rounds[0]
     gap = max(abs(a - b) for a, b in zip(one["sigma"], two["sigma"], strict=True))
-    rows += [
-        ["Peak memory of a process", f"{one['peak']:.2f} GB", f"{two['peak']:.2f} GB", ""],
-        [
-            "The same, by the end of loading",
-            f"{one['loading peak']:.2f} GB",
-            f"{two['loading peak']:.2f} GB",
-            "",
-        ],
-        ["Test NDCG@10", one["ndcg"], two["ndcg"], ""],
-        ["Largest gap between singular values", "", f"{gap:.0e}", ""],
-    ]
-    publish(
-        options.docs / "scaling.md",
-        "measured",
-        table(["", "One process", "Two processes", "Speed-up"], rows),
+    return (
+        f"{table(header, rows)}\n\nTest NDCG@10 is {one['ndcg']} in one process and "
+        f"{two['ndcg']} in two. No singular value differs by more than {gap:.0e}."
     )
 
-    def gigabytes(*values: float) -> list[str]:
-        return [f"{value / 2**30:.3g} GB" for value in values]
 
-    small, large = modelled(*two["sizes"], 2), modelled(1e9, 1e9 / 30, 1e9 / 150, 16)
-    rows = [
-        [f"Summed in {name}", *gigabytes(two["summed"][stage], small[stage], large[stage])]
-        for stage, name in (("SVD", "the SVD"), ("Training", "two epochs"))
+def agreement(options: Namespace) -> str:
+    """Through the commands themselves."""
+    rows = []
+    for model in ("SGDE", "RSGDE", "CSGDE"):
+        with tempfile.TemporaryDirectory() as folder:
+            runs = {
+                n: [_run(n, folder, model, seed, options) for seed in SEEDS] for n in TEAM_SIZES
+            }
+            sigma = torch.stack([values for team in runs.values() for _, values in team])
+            lists = [_lists(n, folder) for n in TEAM_SIZES]
+        scores = ([ndcg for ndcg, _ in team] for team in runs.values())
+        rows.append(
+            [
+                model,
+                *(f"{statistics.mean(ndcg):.4f} ± {statistics.stdev(ndcg):.4f}" for ndcg in scores),
+                f"{(sigma - sigma[0]).abs().max():.0e}",
+                f"{max((other != lists[0]).sum() for other in lists)} of {len(lists[0]):,}",
+            ]
+        )
+    header = [
+        "",
+        "One process",
+        "Two",
+        "Three",
+        "Gap in singular values",
+        "List places that differ",
     ]
-    rows.append(
-        [
-            "Peak memory of a process",
-            *gigabytes(two["peak"] * 2**30, small["memory"], large["memory"]),
-        ]
-    )
-    header = ["", "Measured, two processes", "Model", "Model: a billion edges, 16 processes"]
-    publish(options.docs / "scaling.md", "model", table(header, rows))
+    return table(header, rows)
+
+
+def _run(
+    n_processes: int, folder: str, model: str, seed: int, options: Namespace
+) -> tuple[float, torch.Tensor]:
+    """Test NDCG@20 and the singular values. The model is left in the folder."""
+    settings = f"--model={model} --dataset=ml-1m-paper --seed={seed} --result_file=result.json"
+    data = f"--data_path={os.path.abspath(options.data_path)}"
+    torchrun(n_processes, folder, "-m", "recbole_sgde", "run", *settings.split(), data)
+    result = json.loads(Path(folder, "result.json").read_text(encoding="utf-8"))
+    fitted = Recommender.from_checkpoint(Path(folder, result["checkpoint"]))
+    fitted.save(Path(folder, "model.sgde"))
+    return result["test_result"]["ndcg@20"], fitted.model.singular_values.cpu()
+
+
+def _lists(n_processes: int, folder: str) -> pd.Series:
+    command = "-m recbole_sgde recommend model.sgde --k=20 --output=lists.csv"
+    torchrun(n_processes, folder, *command.split())
+    return pd.read_csv(Path(folder, "lists.csv"))["item"]
+
+
+def modelled(rows: float, edges: float, users: float, items: float, n: int) -> list[float]:
+    """The cost model of docs/scaling.md, in bytes, for K = 64 and a block of 80 columns."""
+    k, block, products, libraries = 64, 80, 60, 0.4 * 2**30
+    sent_share = 2 * (n - 1) / n
+    shared = 30 * rows + 8 * users * k + 16 * items * block
+    return [
+        sent_share * 4 * items * block * products,
+        sent_share * 4 * k * k * EPOCHS * edges / BATCH,
+        libraries + 87 * rows,
+        libraries + 40 * rows + 8 * items * block + shared / n,
+    ]
+
+
+def cost_model(options: Namespace) -> str:
+    def amount(n_bytes: float) -> str:
+        return f"{n_bytes / 2**30:.3g} GB" if n_bytes > 2**29 else f"{n_bytes / 2**20:.3g} MB"
+
+    lines = []
+    for millions, n in ((10, 2), (10, 3), (30, 2), (30, 3)):
+        run = costs(n, f"synthetic-{millions}m", options)
+        loading, *later = map(max, run["peaks"].values())
+        measured = [run["sent"]["SVD"], run["sent"]["Training"], loading, max(later)]
+        sizes = [millions * 1e6, run["edges"], run["users"], run["items"]]
+        pairs = zip(modelled(*sizes, n=n), measured, strict=True)
+        lines.append([f"{millions} million", n, *(f"{amount(a)} ({amount(b)})" for a, b in pairs)])
+    billion = [size * 1000 / millions for size in sizes]
+    lines += [["A billion", n, *map(amount, modelled(*billion, n=n))] for n in (4, 16)]
+    sent = ["Sent in the SVD", "Sent in two epochs"]
+    return table(["Interactions", "Processes", *sent, "Peak in loading", "Peak after"], lines)
 
 
 if __name__ == "__main__":
-    if "RANK" in os.environ:
-        measure_one_process(sys.argv[1])
-    else:
-        main()
+    parts = {"speed": speed, "agreement": agreement, "cost-model": cost_model}
+    chosen = flags(__doc__, parts)
+    for name in chosen.only:
+        publish(chosen.docs / "scaling.md", name, parts[name](chosen))

@@ -99,22 +99,44 @@ def test_a_process_with_no_user_to_learn_from_still_takes_part():
     assert lists[["user", "item"]].to_numpy().tolist() == [["a", "z"], ["b", "y"]]
 
 
-def test_a_dead_process_ends_the_job_and_leaves_no_file(rows):
+def two_nodes(arguments):
+    """Two launchers, as on two machines: neither can stop the other's process."""
+    port = free_port()
+    return [launch(f"--nnodes=2 --node_rank={n}", ours(arguments), port) for n in range(2)]
+
+
+def test_two_nodes_share_a_fit(rows):
     rows.to_csv("ratings.csv", index=False)
-    job = torchrun(
-        2, "fit ratings.csv --model=SGDE --epochs=1000000 --stopping_step=1000000 --output=m.sgde"
-    )
+    nodes = two_nodes("fit ratings.csv --model=SGDE --n_components=8 --output=m.sgde")
+    assert [node.wait(120) for node in nodes] == [0, 0]
+    shared, alone = Recommender.load("m.sgde"), Recommender.fit(rows, "SGDE", n_components=8)
+    torch.testing.assert_close(shared.model.singular_values, alone.model.singular_values)
+
+
+@pytest.mark.parametrize("n_nodes", [1, 2])
+def test_a_dead_process_ends_the_job_and_leaves_no_file(rows, n_nodes):
+    rows.to_csv("ratings.csv", index=False)
+    endless = "fit ratings.csv --model=SGDE --epochs=999999 --stopping_step=999999 --output=m.sgde"
+    nodes = two_nodes(endless) if n_nodes == 2 else [torchrun(2, endless)]
     try:
         for _ in range(600):
-            workers = psutil.Process(job.pid).children()
-            if len(workers) == 2 and len(workers[1].net_connections()) > 2:
+            workers = [child for node in nodes for child in psutil.Process(node.pid).children()]
+            if len(workers) == 2 and has_joined(workers[1], workers[0]):
                 break
             time.sleep(0.1)
+        else:
+            pytest.fail("the processes never met")
         workers[1].kill()
-        assert job.wait(60) != 0
+        assert all(node.wait(60) != 0 for node in nodes)
     finally:
-        job.terminate()
+        for node in nodes:
+            node.terminate()
     assert [path.name for path in Path().iterdir()] == ["ratings.csv"]
+
+
+def has_joined(worker, peer):
+    ends = {link.laddr for link in peer.net_connections()}
+    return any(link.raddr in ends for link in worker.net_connections())
 
 
 @pytest.mark.parametrize(
