@@ -4,7 +4,7 @@ import scipy.stats
 import torch
 from support import dense, random_graph
 
-from recbole_sgde.core.sampling import TripleSampler, UnseenItems, hold_out, walk
+from recbole_sgde.core.sampling import TripleSampler, UnseenItems, hold_out, walk, walk_among_some
 from recbole_sgde.core.sparse import Csr
 
 
@@ -58,6 +58,16 @@ def test_walks_end_where_the_transition_matrix_says(n_hops):
     chances = sum(hop.matrix_power(n)[start] for n in range(1, n_hops + 1))
     ends = walk(graph, graph.T, torch.full((30_000,), start), n_hops, seeded())
     assert_drawn_from(ends.bincount(minlength=15), chances)
+
+
+@pytest.mark.parametrize("one_in", [1, 2, 8])
+def test_walks_among_some_users_come_home_about_as_often_as_among_all(one_in):
+    graph = random_graph(1600, 800, 0.02, seed=4)
+    full, users = dense(graph), torch.arange(0, 1600, one_in)
+    chances = (full / full.sum(0)).nansum(1) / full.sum(1)
+    starts = torch.arange(len(users)).repeat(20 * one_in)
+    ends = walk_among_some(graph[users], starts, 1, seeded(), one_in)
+    assert float((ends == starts).double().mean() / chances.mean()) == pytest.approx(1, abs=0.3)
 
 
 def test_distinct_draws_are_unseen_and_take_all_when_few_remain():

@@ -38,6 +38,22 @@ def walk(out: Csr, back: Csr, starts: Tensor, n_hops: int, generator: torch.Gene
     return ends
 
 
+def walk_among_some(
+    graph: Csr, starts: Tensor, n_hops: int, generator: torch.Generator, one_in: int
+) -> Tensor:
+    """`walk` from rows to rows, in a graph that has only one in so many of them.
+
+    There a walk comes home that many times too often, so most that do are drawn again.
+    """
+    ends = walk(graph, graph.T, starts, n_hops, generator)
+    again = torch.arange(len(starts), device=starts.device)
+    for _ in range(2 * (one_in - 1)):
+        again = again[ends[again] == starts[again]]
+        again = again[below(torch.full_like(again, one_in), generator) > 0]
+        ends[again] = walk(graph, graph.T, starts[again], n_hops, generator)
+    return ends
+
+
 class UnseenItems:
     """Numbers the items that each user lacks, so that drawing one needs no rejection loop."""
 

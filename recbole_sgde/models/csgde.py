@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from ..core.sampling import FIRST_ITEM, pick, walk
+from ..core.sampling import FIRST_ITEM, pick, walk, walk_among_some
 from .rsgde import RSGDE, RSGDESettings
 
 
@@ -26,7 +26,7 @@ class CSGDE(RSGDE):
     def comparisons(self, users: Tensor, liked: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
         main, _ = super().comparisons(users, liked, other)
         graph, generator, n_hops = self.graph, self.generator, self.settings.n_hops
-        near_users = walk(graph, graph.T, users, n_hops, generator)
+        near_users = walk_among_some(graph, users, n_hops, generator, self.team.size)
         near_items = walk(graph.T, graph, liked, n_hops, generator)
         any_users = pick(self.sampler.users, len(users), generator)
         any_items = torch.randint(
