@@ -8,6 +8,7 @@ from recbole.data import create_dataset
 
 from .core.ranking import ItemIndex
 from .core.sparse import Csr
+from .core.team import SOLO
 from .data.files import FilePath
 from .data.saved import read_model, write_model
 from .data.table import Summary, Table
@@ -31,7 +32,7 @@ class Fitted:
     rows: InteractionDataset
     """What the model was fitted on."""
     seen: Csr
-    """What each user has. After an experiment, that is more than `rows`."""
+    """What each of this process's users has. After an experiment, that is more than `rows`."""
     quality: Quality
     summary: Summary | None
 
@@ -47,10 +48,6 @@ def _require_ours(model_class: type) -> None:
         raise ValueError(
             f"a Recommender needs one of this package's models, not {model_class.__name__}"
         )
-
-
-def _seen(model: GraphRecommender, rows: InteractionDataset) -> Csr:
-    return model.graph if model.team.size == 1 else graph_of([rows], rows, model.device)
 
 
 def fit_table(table: Table, model: str | type, settings: dict[str, Any], progress: bool) -> Fitted:
@@ -81,7 +78,7 @@ def fit_table(table: Table, model: str | type, settings: dict[str, Any], progres
             config["model"]: measured,
             "Popularity": _popularity_quality(config, train, valid),
         }
-    return Fitted(trainer.model, trainer.rows, _seen(trainer.model, rows), quality, table.summary)
+    return Fitted(trainer.model, trainer.rows, trainer.model.graph, quality, table.summary)
 
 
 def _popularity_quality(
@@ -129,6 +126,8 @@ def _require_device_only(settings: dict[str, Any]) -> None:
 def load(path: FilePath, settings: dict[str, Any]) -> Fitted:
     _require_device_only(settings)
     description, tensors = read_model(path)
+    team = settings.get("team", SOLO)
+    team.require_same({"their model file": description["sha256"]})
     config = _config(
         description["model"], {**description["settings"], **settings, "restoring": True}
     )
@@ -142,13 +141,11 @@ def load(path: FilePath, settings: dict[str, Any]) -> Fitted:
     )
     state = {name[6:]: value for name, value in tensors.items() if name.startswith("state.")}
     model = _restored(config, rows, state)
+    seen = model.graph
     if "seen_users" in tensors:
-        users, items = (
-            tensors[name].long().to(model.device) for name in ("seen_users", "seen_items")
-        )
-        seen = Csr.from_pairs(users, items, (model.n_users, model.n_items))
-    else:
-        seen = _seen(model, rows)
+        pairs = team.own_rows(tensors["seen_users"].long(), tensors["seen_items"].long())
+        users, items = (ids.to(model.device) for ids in pairs)
+        seen = Csr.from_pairs(team.local(users), items, seen.shape)
     summary = description["summary"] and Summary(**description["summary"])
     return Fitted(model, rows, seen, description["quality"], summary)
 

@@ -188,13 +188,14 @@ class Recommender:
             team.owns(users) & (users != _NOBODY),
             team.owns(users) & (users == _NOBODY),
         )
+        rows = team.local(users)
         if known.any():
             scores[known], items[known] = self.model.rank(
-                users[known], k, self._seen[users[known]], allowed
+                users[known], k, self._seen[rows[known]], allowed
             )
-        if strangers.any():
+        if not codes.all():  # in every process, because they count the items together
             scores[strangers], items[strangers] = self._popular(
-                k, self._seen[users[strangers]], allowed
+                k, self._seen[rows[strangers]], allowed
             )
         return team.sum(scores), team.sum(items)
 
@@ -239,7 +240,7 @@ class Recommender:
 
     @cached_property
     def _item_counts(self) -> Tensor:
-        return self._seen.indices.bincount(minlength=self.model.n_items)
+        return self.model.team.sum(self._seen.indices.bincount(minlength=self.model.n_items))
 
     @cached_property
     def _directions(self) -> tuple[Tensor, ItemIndex]:

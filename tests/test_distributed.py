@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +23,8 @@ from recbole_sgde.cli import main
 from recbole_sgde.core.svd import Factors, completed
 from recbole_sgde.experiments.run import run_experiment
 
+HEARD = {"stderr": subprocess.PIPE, "text": True}
+
 
 def free_port():
     with socket.socket() as free:
@@ -29,11 +32,11 @@ def free_port():
         return free.getsockname()[1]
 
 
-def launch(launcher, program, port=None, **options):
+def launch(launcher, program, port=None, env=None, **options):
     meeting = f"--master_addr=127.0.0.1 --master_port={port or free_port()}"
     command = [sys.executable, "-m", "torch.distributed.run", *f"{launcher} {meeting}".split()]
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    env = {**CHILD_ENV, "GLOO_SOCKET_IFNAME": loopback}
+    env = {**CHILD_ENV, "GLOO_SOCKET_IFNAME": loopback, **(env or {})}
     return subprocess.Popen([*command, *program], env=env, **options)
 
 
@@ -91,6 +94,17 @@ def test_fit_and_recommend_give_one_process_lists(rows):
     pd.testing.assert_frame_equal(pd.read_csv("top.csv"), alone, check_dtype=False, rtol=1e-4)
 
 
+def test_a_team_serves_strangers_and_hides_what_a_checkpoint_s_users_have(toy):
+    result, _ = run_experiment(configure("SGDE"), saved=True)
+    alone = Recommender.from_checkpoint(result["checkpoint"], exclude_test_rows=True)
+    alone.save("m.sgde")
+    users = ["u1", "nobody", *alone.users[:7]]
+    flags = f"--users={','.join(users)} --unknown=popular --k=30 --output=top.csv"
+    assert torchrun(2, f"recommend m.sgde {flags}").wait(120) == 0
+    expected = alone.recommend(users, 30, unknown="popular")
+    pd.testing.assert_frame_equal(pd.read_csv("top.csv"), expected, check_dtype=False, rtol=1e-4)
+
+
 def test_a_process_with_no_user_to_learn_from_still_takes_part():
     """The first process has only the padding row, and the last a user with every item."""
     Path("few.csv").write_text("user,item\na,x\na,y\nb,x\nb,z\nc,x\nc,y\nc,z\n")
@@ -99,10 +113,10 @@ def test_a_process_with_no_user_to_learn_from_still_takes_part():
     assert lists[["user", "item"]].to_numpy().tolist() == [["a", "z"], ["b", "y"]]
 
 
-def two_nodes(arguments):
+def two_nodes(arguments, **options):
     """Two launchers, as on two machines: neither can stop the other's process."""
     port = free_port()
-    return [launch(f"--nnodes=2 --node_rank={n}", ours(arguments), port) for n in range(2)]
+    return [launch(f"--nnodes=2 --node_rank={n}", ours(arguments), port, **options) for n in (0, 1)]
 
 
 def test_two_nodes_share_a_fit(rows):
@@ -113,30 +127,82 @@ def test_two_nodes_share_a_fit(rows):
     torch.testing.assert_close(shared.model.singular_values, alone.model.singular_values)
 
 
-@pytest.mark.parametrize("n_nodes", [1, 2])
-def test_a_dead_process_ends_the_job_and_leaves_no_file(rows, n_nodes):
-    rows.to_csv("ratings.csv", index=False)
-    endless = "fit ratings.csv --model=SGDE --epochs=999999 --stopping_step=999999 --output=m.sgde"
-    nodes = two_nodes(endless) if n_nodes == 2 else [torchrun(2, endless)]
+@pytest.mark.parametrize(
+    ("arguments", "difference"),
+    [
+        ("fit shuffled.csv --model=SGDE --output=out", "their data"),
+        ("fit same.csv --model=SGDE --output=out --config_files=own.yaml", "alpha"),
+        ("recommend own.sgde --output=out.csv", "their model file"),
+    ],
+)
+def test_nodes_with_unlike_inputs_say_so(rows, arguments, difference):
+    port, nodes = free_port(), []
+    for n in (0, 1):
+        folder = Path(f"node{n}")
+        folder.mkdir()
+        rows.to_csv(folder / "same.csv", index=False)
+        rows.sample(frac=1, random_state=n).to_csv(folder / "shuffled.csv", index=False)
+        (folder / "own.yaml").write_text(f"alpha: {n}")
+        Recommender.fit(rows, "SGDE", seed=n, epochs=1).save(folder / "own.sgde")
+        nodes.append(
+            launch(f"--nnodes=2 --node_rank={n}", ours(arguments), port, cwd=folder, **HEARD)
+        )
+    for node in nodes:
+        assert f"error: the processes differ in {difference}:" in node.communicate(timeout=60)[1]
+        assert node.returncode != 0
+    assert not [*Path().glob("*/*out*")]
+
+
+ENDLESS = "fit ratings.csv --model=SGDE --epochs=999999 --stopping_step=999999 --output=m.sgde"
+
+
+@contextmanager
+def running(nodes):
+    """The two workers, once they are connected to each other."""
+    workers = []
     try:
         for _ in range(600):
             workers = [child for node in nodes for child in psutil.Process(node.pid).children()]
-            if len(workers) == 2 and has_joined(workers[1], workers[0]):
+            ends = {link.laddr for worker in workers for link in worker.net_connections()}
+            if any(link.raddr in ends for worker in workers for link in worker.net_connections()):
                 break
             time.sleep(0.1)
         else:
             pytest.fail("the processes never met")
-        workers[1].kill()
-        assert all(node.wait(60) != 0 for node in nodes)
+        time.sleep(1)
+        yield workers
     finally:
+        for worker in workers:
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
         for node in nodes:
             node.terminate()
+
+
+def test_a_dead_process_ends_the_job_and_leaves_no_file(rows):
+    rows.to_csv("ratings.csv", index=False)
+    job = torchrun(2, ENDLESS)
+    with running([job]) as workers:
+        workers[1].kill()
+        assert job.wait(60) != 0
     assert [path.name for path in Path().iterdir()] == ["ratings.csv"]
 
 
-def has_joined(worker, peer):
-    ends = {link.laddr for link in peer.net_connections()}
-    return any(link.raddr in ends for link in worker.net_connections())
+@pytest.mark.parametrize(("mishap", "timeout"), [("kill", "300"), ("suspend", "8")])
+def test_a_dead_or_silent_node_ends_the_other(rows, mishap, timeout):
+    rows.to_csv("ratings.csv", index=False)
+    nodes = two_nodes(ENDLESS, env={"RECBOLE_SGDE_TIMEOUT": timeout}, **HEARD)
+    with running(nodes) as workers:
+        getattr(workers[1], mishap)()
+        assert "error: another process stopped" in nodes[0].communicate(timeout=60)[1]
+    assert nodes[0].returncode != 0
+    assert [path.name for path in Path().iterdir()] == ["ratings.csv"]
+
+
+def test_recbole_s_launcher_says_what_to_run_even_from_a_notebook():
+    call = "import recbole_sgde, recbole.quick_start as q; q.run('BPR', 'ml-100k', nproc=2)"
+    job = subprocess.run([sys.executable, "-c", call], env=CHILD_ENV, timeout=120, **HEARD)
+    assert "torchrun --nproc_per_node=N" in job.stderr
 
 
 @pytest.mark.parametrize(
@@ -158,5 +224,6 @@ def test_everything_else_says_what_to_run(arguments, monkeypatch, capsys):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setattr(torch.distributed, "init_process_group", lambda *_, **__: None)
     monkeypatch.setattr(torch.distributed, "get_rank", lambda: 0)
+    monkeypatch.setattr(torch.distributed, "all_gather_object", lambda *_: None)
     assert main(arguments.split()) == 1
     assert "without torchrun" in capsys.readouterr().err

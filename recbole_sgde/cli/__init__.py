@@ -1,12 +1,15 @@
 """The `recbole-sgde` command."""
 
 import contextlib
+import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from ..core.dense import ran_out_of_memory
+from ..plugin.launch import leads
 from .arguments import parse
 
 _USER_ERRORS = (ValueError, OSError, ImportError, NotImplementedError, ArithmeticError)
@@ -17,8 +20,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         options, settings = parse(sys.argv[1:] if arguments is None else arguments)
-        speaks = os.environ.get("RANK", "0") == "0"
-        with contextlib.redirect_stdout(sys.stdout if speaks else None):
+        if not leads():
+            logging.disable()
+            warnings.simplefilter("ignore")
+        with contextlib.redirect_stdout(sys.stdout if leads() else None):
             return options.command(options, settings) or 0
     except BrokenPipeError:  # the reader, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

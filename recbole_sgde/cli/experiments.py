@@ -1,7 +1,6 @@
 """The run, compare and tune commands."""
 
 import json
-import logging
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,8 @@ from ..data.files import write_text
 from ..experiments.compare import compare as compare_models
 from ..experiments.run import run_experiment
 from ..experiments.tune import tune as tune_model
-from ..plugin.config import RunConfig, split_sections
-from ..plugin.launch import joined_team, process_count
+from ..plugin.config import RunConfig, given_settings, split_sections
+from ..plugin.launch import joined_team, leads, process_count
 
 Settings = dict[str, Any]
 
@@ -43,15 +42,13 @@ def run(options: Namespace, settings: Settings) -> None:
     given, _ = split_sections(options.config_files, settings)
     model = options.model or given.get("model", "SGDE")
     dataset = options.dataset or given.get("dataset", "ml-100k")
-    with joined_team(given) as team:
+    given = given_settings(model, options.config_files, settings)
+    with joined_team(given | {"model": model, "dataset": dataset}) as team:
         config = RunConfig(model, dataset, options.config_files, settings | team)
-        leads = not team or team["team"].leads
-        if leads:
+        if leads():
             init_logger(config)
-        else:
-            logging.disable()
-        result, _ = run_experiment(config, saved=True, verbose=leads)
-    if leads and options.result_file:
+        result, _ = run_experiment(config, saved=True, verbose=leads())
+    if leads() and options.result_file:
         write_text(options.result_file, json.dumps(result, indent=1))
 
     valid, test = result["best_valid_result"] or {}, result["test_result"] or {}

@@ -2,7 +2,7 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from tabulate import tabulate
 from ..data.table import ReadOptions, read_table, read_titles, write_inter
 from ..data.writing import check_format, write_frames
 from ..plugin.config import RunConfig, given_settings, split_sections
-from ..plugin.launch import joined_team
+from ..plugin.launch import joined_team, leads, process_count
 from ..recommender import Recommender
 from .experiments import Settings, protect, require_one_process
 
@@ -49,13 +49,13 @@ def fit(options: Namespace, settings: Settings) -> None:
     )
     given = given_settings(model, options.config_files, settings)
     given.pop("model", None)
-    with joined_team(given) as team:
+    with joined_team(given | _read_options(options) | {"model": model}) as team:
         config = RunConfig(model, "table", settings=given | team)  # a typo stops before the reading
-        progress = config["show_progress"] and (not team or team["team"].leads)
+        progress = config["show_progress"] and leads()
         recommender = Recommender.fit(
             options.table, model, progress=progress, **_read_options(options) | given | team
         )
-        recommender.save(options.output)
+    recommender.save(options.output)
     print(recommender.summary, end="\n\n")
     quality = [
         {"On held-out rows": name, **metrics} for name, metrics in recommender.quality.items()
@@ -74,28 +74,42 @@ def recommend(options: Namespace, settings: Settings) -> None:
     titles = options.items and read_titles(
         options.items, ReadOptions(**_read_options(options)), options.title_column
     )
+    frames = _lists(options)
+    if options.items:
+        frames = (
+            frame.assign(title=[titles.get(i, "") for i in frame["item"]]) for frame in frames
+        )
+    if not leads():
+        _exhaust(frames)
+    elif options.output:
+        print(f"Wrote {write_frames(frames, options.output):,} rows to {options.output}")
+    else:
+        try:
+            for frame in frames:
+                _print(frame)
+        except BrokenPipeError:
+            if process_count() > 1:
+                _exhaust(frames)
+            raise
+
+
+def _lists(options: Namespace) -> Iterator[pd.DataFrame]:
+    """The processes part after the last chunk, so none waits while the file is written."""
     limits = {"k": options.k, "allow": options.allow, "deny": options.deny}
     with joined_team(vars(options)) as team:
         recommender = Recommender.load(options.model_file, use_gpu=options.use_gpu, **team)
-        frames: Iterable[pd.DataFrame]
         if options.history is None:
-            frames = recommender.recommend_in_chunks(
+            yield from recommender.recommend_in_chunks(
                 options.users, unknown=options.unknown, **limits
             )
         else:
-            frames = [recommender.recommend_for(options.history, **limits)]
-        if options.items:
-            frames = (
-                frame.assign(title=[titles.get(i, "") for i in frame["item"]]) for frame in frames
-            )
-        if not recommender.model.team.leads:
-            for _ in frames:  # ranking needs every process; writing needs one
-                pass
-        elif options.output:
-            print(f"Wrote {write_frames(frames, options.output):,} rows to {options.output}")
-        else:
-            for frame in frames:
-                _print(frame)
+            yield recommender.recommend_for(options.history, **limits)
+
+
+def _exhaust(frames: Iterator[pd.DataFrame]) -> None:
+    """Ranking needs every process, whether or not it has a use for the lists."""
+    for _ in frames:
+        pass
 
 
 def _print(frame: pd.DataFrame) -> None:

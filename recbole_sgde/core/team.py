@@ -1,9 +1,9 @@
 """The processes that share one fit. User u belongs to process u % size."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch.distributed
 from torch import Tensor
@@ -88,6 +88,17 @@ class Team:
         if self.size > 1:
             torch.distributed.all_gather_object(parts, part)
         return parts
+
+    def require_same(self, inputs: Mapping[str, Any]) -> None:
+        """Processes with unlike inputs would add up parts of different problems, or hang."""
+        first, *others = self.gather(dict(inputs))
+        for other in others:
+            for name in sorted(first.keys() | other.keys(), key=str):
+                if first.get(name) != other.get(name):
+                    raise ValueError(
+                        f"the processes differ in {name}: "
+                        "give every machine the same flags and the same copy of each file"
+                    )
 
     @property
     def _peers(self) -> list[int]:

@@ -50,7 +50,8 @@ def read_model(path: FilePath) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise ValueError(f"{path} is cut short, corrupt or not a saved model ({error})") from None
     if _checksum(arrays) != header.get("sha256"):
         raise ValueError(f"{path} is corrupt: its checksum does not match")
-    return json.loads(arrays.pop("description").numpy().tobytes()), arrays
+    description = json.loads(arrays.pop("description").numpy().tobytes())
+    return description | {"sha256": header["sha256"]}, arrays
 
 
 def _checksum(arrays: dict[str, Tensor]) -> str:

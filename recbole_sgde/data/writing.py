@@ -47,7 +47,7 @@ def write_frames(frames: Iterable[pd.DataFrame], path: FilePath) -> int:
     import duckdb
 
     options = check_format(path)
-    with tempfile.TemporaryDirectory() as scratch, replacing(path) as draft:
+    with tempfile.TemporaryDirectory() as scratch:
         limits = {"memory_limit": "1GB", "temp_directory": scratch}
         with duckdb.connect(config=limits) as database:  # type: ignore[arg-type]
             database.execute("SET enable_progress_bar = false")
@@ -60,7 +60,10 @@ def write_frames(frames: Iterable[pd.DataFrame], path: FilePath) -> int:
                 verb = "INSERT INTO result" if number else "CREATE TABLE result AS"
                 database.execute(f"{verb} SELECT {typed} FROM frame")
             try:
-                written = database.execute(f"COPY result TO ? ({options})", [str(draft.absolute())])
+                with replacing(path) as draft:
+                    copy = database.execute(
+                        f"COPY result TO ? ({options})", [str(draft.absolute())]
+                    )
+                    return copy.fetchall()[0][0]
             except duckdb.IOException as error:
                 raise OSError(f"cannot write {path}: {error}") from None
-            return written.fetchall()[0][0]

@@ -118,6 +118,7 @@ def run_experiment(
         "curve": trainer.curve,
         "checkpoint": trainer.saved_model_file if saved else None,
         "seconds": {"load": loading, **trainer.seconds, "total": time.perf_counter() - start},
+        "processes": trainer.team.size,
         "settings": settings_of(config),
         "versions": versions(),
     }

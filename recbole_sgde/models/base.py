@@ -44,10 +44,12 @@ class GraphRecommender(GeneralRecommender):
         self.inherited: dict[str, Tensor] = config.final_config_dict.pop("inherited", {})
         self.needs_training = True
 
-        rows = dataset.inter_feat
-        users, items = self.team.own_rows(rows[self.USER_ID], rows[self.ITEM_ID])
+        users, items = dataset.inter_feat[self.USER_ID], dataset.inter_feat[self.ITEM_ID]
+        digest = self._digest(dataset, users, items)
+        self.team.require_same({"their data": (digest.tolist(), config["data_digest"])})
+        self.register_buffer("data_digest", digest)
         weights = self.edge_weights(config, dataset)
-        self.register_buffer("data_digest", self._digest(dataset, users, items))
+        users, items = self.team.own_rows(users, items)
         self.graph = Csr.from_pairs(
             self.team.local(users).to(self.device),
             items.to(self.device),
@@ -143,8 +145,7 @@ class GraphRecommender(GeneralRecommender):
         """Tells one set of training rows and ids from another, whatever the order of the rows."""
         keys = items.add(users, alpha=self.n_items)
         mixed = (keys * 0x2545F4914F6CDD1D).bitwise_xor_(keys >> 7).mul_(keys.bitwise_or_(1))
-        total = self.team.sum(mixed.sum().to(self.device))
-        digest = hashlib.sha256(str(int(total)).encode())
+        digest = hashlib.sha256(str(int(mixed.sum())).encode())
         for field in (self.USER_ID, self.ITEM_ID):
             digest.update("\n".join(dataset.field2id_token[field].tolist()).encode())
         return torch.tensor(list(digest.digest()), dtype=torch.uint8, device=self.device)

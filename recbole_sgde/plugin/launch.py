@@ -14,20 +14,28 @@ from ..core.team import Team
 from .epochs import descends
 from .evaluation import mode_suits_lists
 
-_SILENCE_LIMIT = timedelta(minutes=5)
+_SILENCE_VARIABLE, _SILENCE_SECONDS = "RECBOLE_SGDE_TIMEOUT", "300"
 
 
 def process_count() -> int:
     return int(os.environ.get("WORLD_SIZE", "1")) if "RANK" in os.environ else 1
 
 
+def leads() -> bool:
+    """Whether this is the process that logs and writes."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 @contextmanager
-def joined_team(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """The settings that put a model in the team. There are none for a single process."""
+def joined_team(given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The settings that put a model in the team. There are none for a single process.
+
+    `given` is what the user asked for. Inside the block, a slow write keeps the others waiting.
+    """
     if process_count() == 1:
         yield {}
         return
-    on_gpu = settings.get("use_gpu", True) and torch.cuda.is_available()
+    on_gpu = given.get("use_gpu", True) and torch.cuda.is_available()
     gpu_id = int(os.environ.get("LOCAL_RANK", "0"))
     if on_gpu:
         if gpu_id >= torch.cuda.device_count():
@@ -36,10 +44,36 @@ def joined_team(settings: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
             )
         torch.cuda.set_device(gpu_id)
     with _threads_that_wait_their_turn():
-        torch.distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_SILENCE_LIMIT)
-    yield {"team": Team(torch.distributed.get_rank(), process_count()), "gpu_id": gpu_id}
-    torch.distributed.barrier()
+        torch.distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_silence_limit())
+    team = Team(torch.distributed.get_rank(), process_count())
+    try:
+        team.require_same(given)
+        yield {"team": team, "gpu_id": gpu_id}
+        torch.distributed.barrier()
+    except RuntimeError as error:
+        # Gloo's errors have no class of their own.
+        if not (isinstance(error, torch.distributed.DistError) or "gloo/transport" in str(error)):
+            raise
+        raise ConnectionError(
+            f"another process stopped, or was silent for longer than {_SILENCE_VARIABLE} allows: "
+            f"see its output ({error})"
+        ) from None
     torch.distributed.destroy_process_group()
+
+
+def _silence_limit() -> timedelta:
+    seconds = os.environ.get(_SILENCE_VARIABLE, _SILENCE_SECONDS)
+    if not (seconds.isdecimal() and int(seconds)):
+        raise ValueError(f"{_SILENCE_VARIABLE} is a positive number of seconds, not {seconds!r}")
+    return timedelta(seconds=int(seconds))
+
+
+def attach_to_nproc() -> None:
+    """RecBole's launcher pickles its target by name. As ours, it brings the plugin along."""
+    from recbole.quick_start import run_recboles
+
+    run_recboles.__module__ = __name__
+    globals()[run_recboles.__name__] = run_recboles
 
 
 def require_shareable(config: Config) -> None:
@@ -47,7 +81,7 @@ def require_shareable(config: Config) -> None:
     if not getattr(config.model_class, "shards_users", False):
         raise ValueError(
             f"{config['model']} runs in one process: start it without torchrun, "
-            "or choose --model=SGDE, RSGDE or CSGDE"
+            "or fit SGDE, RSGDE or CSGDE instead"
         )
     if config["learn_projection"] and not descends(config, config.model_class):
         raise ValueError(

@@ -47,6 +47,7 @@ class FastTrainer(CheckpointingTrainer):
     def __init__(self, config: Config, model: Any) -> None:
         self.config, self.model, self.logger = config, model, getLogger()
         self.team = config["team"] or SOLO
+        config["log_wandb"] = config["log_wandb"] and self.team.leads
         self.wandblogger = WandbLogger(config)
         # What RecBole's inherited methods read.
         for key in (
