@@ -47,7 +47,7 @@ class Team:
         return users if self.size == 1 else users // self.size
 
     def sum(self, term: Tensor) -> Tensor:
-        """Every process's `term` added up, in place."""
+        """Every process's `term` added up. It may be overwritten."""
         if self.size > 1:
             term = term.contiguous()
             torch.distributed.all_reduce(term)
