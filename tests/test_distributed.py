@@ -227,3 +227,10 @@ def test_everything_else_says_what_to_run(arguments, monkeypatch, capsys):
     monkeypatch.setattr(torch.distributed, "all_gather_object", lambda *_: None)
     assert main(arguments.split()) == 1
     assert "without torchrun" in capsys.readouterr().err
+
+
+def test_a_rank_without_a_team_still_writes(rows, monkeypatch):
+    Recommender.fit(rows, "SGDE", epochs=1).save("m.sgde")
+    monkeypatch.setenv("RANK", "3")
+    assert main(["recommend", "m.sgde", "--users=u1", "--k=4", "--output=top.csv"]) == 0
+    assert len(pd.read_csv("top.csv")) == 4

@@ -17,10 +17,8 @@ class Settings(BaseModel):
             return cls(**{key: config[key] for key in cls.model_fields if key in config})
         except ValidationError as error:
             problem = error.errors()[0]
-            key, reason = (
-                str(problem["loc"][0]),
-                problem["msg"].removeprefix("Value error, ").replace("Input", "it", 1),
-            )
+            key = str(problem["loc"][0])
+            reason = problem["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
             if problem["type"] == "missing":
                 raise ValueError(f"the setting {key} has no value") from None
             raise ValueError(f"{key}={config[key]!r} is not allowed: {reason}") from None

@@ -23,7 +23,7 @@ def process_count() -> int:
 
 def leads() -> bool:
     """Whether this is the process that logs and writes."""
-    return os.environ.get("RANK", "0") == "0"
+    return process_count() == 1 or os.environ["RANK"] == "0"
 
 
 @contextmanager
