@@ -69,12 +69,16 @@ def test_a_team_fits_what_one_process_fits(n_processes, model, metric):
         community_rows(302, 280), "toy"
     )  # uneven shards, and too large for the dense solver
     flags = f"--model={model} --dataset=toy --n_components=8 --epochs=8 --metrics=[NDCG,{metric}]"
+    flags += " --train_batch_size=9000 --beta=4"  # the automatic rate is at its cap
     assert torchrun(n_processes, f"run {flags} --result_file=r.json").wait(120) == 0
     shared = json.loads(Path("r.json").read_text())["test_result"]
     (checkpoint,), (_,) = Path("saved").iterdir(), Path("log", model).iterdir()
 
     config, loaded, _, train, _, test = load_data_and_model(checkpoint)
-    alone, trainer = run_experiment(configure(model, metrics=["NDCG"]))
+    alone, trainer = run_experiment(
+        configure(model, metrics=["NDCG"], train_batch_size=9000, beta=4)
+    )
+    assert config["learning_rate"] == pytest.approx(trainer.learning_rate, rel=1e-3)
     torch.testing.assert_close(
         loaded.singular_values, trainer.model.singular_values, atol=1e-4, rtol=0
     )

@@ -17,9 +17,8 @@ from .team import SOLO, Team
 _ROWS_AT_ONCE = 1 << 12
 
 
-def second_moment(features: Tensor, nodes: Tensor) -> Tensor:
-    """The sum of `outer(f, f)` over the features of the given nodes, repeats included."""
-    counts = nodes.flatten().bincount(minlength=len(features))
+def second_moment(features: Tensor, counts: Tensor) -> Tensor:
+    """The sum of `count * outer(f, f)` over the rows of `features`."""
     chunks = zip(features.split(1 << 16), counts.split(1 << 16), strict=True)
     return torch.stack([(rows * count[:, None]).T @ rows for rows, count in chunks]).sum(0)
 

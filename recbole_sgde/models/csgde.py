@@ -23,8 +23,12 @@ class CSGDE(RSGDE):
 
     settings_class = CSGDESettings
 
-    def comparisons(self, users: Tensor, liked: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
-        main, _ = super().comparisons(users, liked, other)
+    @property
+    def term_weights(self) -> list[float]:
+        return [1.0, self.settings.user_cl_weight, self.settings.item_cl_weight]
+
+    def comparisons(self, users: Tensor, liked: Tensor, other: Tensor) -> Tensor:
+        main = super().comparisons(users, liked, other)
         graph, generator, n_hops = self.graph, self.generator, self.settings.n_hops
         near_users = walk_among_some(graph, users, n_hops, generator, self.team.size)
         near_items = walk(graph.T, graph, liked, n_hops, generator)
@@ -34,8 +38,4 @@ class CSGDE(RSGDE):
         )
         among_users = torch.stack([users, near_users, any_users])
         among_items = torch.stack([liked, near_items, any_items]) + graph.shape[0]
-        weights = [1.0, self.settings.user_cl_weight, self.settings.item_cl_weight]
-        return (
-            torch.stack([main[:, :, 0], among_users, among_items], dim=2),
-            torch.tensor(weights, device=users.device),
-        )
+        return torch.stack([main[:, :, 0], among_users, among_items], dim=2)

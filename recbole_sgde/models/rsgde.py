@@ -1,7 +1,7 @@
 """RSGDE: Peng et al., section 4.3."""
 
 import math
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from pydantic import NonNegativeFloat
 
@@ -22,9 +22,8 @@ class RSGDE(SGDE):
 
     settings_class: ClassVar[type[RSGDESettings]] = RSGDESettings
 
-    def __init__(self, config: Any, dataset: Any) -> None:
-        super().__init__(config, dataset)
+    @property
+    def noise_std(self) -> float:
         if self.settings.noise_std == "auto":
-            self.noise_std = _AUTO_NOISE * math.sqrt(self.feature_power / len(self.weights))
-        else:
-            self.noise_std = self.settings.noise_std
+            return _AUTO_NOISE * math.sqrt(self.feature_power / len(self.singular_values))
+        return self.settings.noise_std

@@ -18,6 +18,8 @@ from .base import Batch, FactorRecommender
 from .settings import Settings
 
 _TRIPLES_AT_ONCE = 1 << 20  # drawing a large epoch whole would outgrow the cache
+_USUAL_BATCH = 1024  # its automatic rate is one over the features' power
+_RANKING_CURVATURE = 0.08  # per unit of moment, from validation runs; half of it can overshoot
 
 
 class SGDESettings(Settings):
@@ -39,7 +41,6 @@ class SGDE(FactorRecommender):
 
     settings_class: ClassVar[type[SGDESettings]] = SGDESettings
     shards_users = True
-    noise_std = 0.0
 
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
@@ -74,6 +75,15 @@ class SGDE(FactorRecommender):
     def weights(self) -> Tensor:
         return spectral_weights(self.singular_values, self.settings.weighting, self.settings.beta)
 
+    @property
+    def noise_std(self) -> float:
+        return 0.0
+
+    @property
+    def term_weights(self) -> list[float]:
+        """A weight for each comparison that a triple gives."""
+        return [1.0]
+
     @cached_property
     def features(self) -> Tensor:
         """Weighted spectral features: a row for each user, then one for each item."""
@@ -86,23 +96,22 @@ class SGDE(FactorRecommender):
     def item_messages(self) -> Tensor:
         return self._factor_messages() @ (self.weights[:, None] * self.projection)
 
-    def comparisons(self, users: Tensor, liked: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
-        """(3, n, terms) rows of `features`: anchor, nearer, farther. And each term's weight."""
+    def comparisons(self, users: Tensor, liked: Tensor, other: Tensor) -> Tensor:
+        """(3, n, terms) rows of `features`: anchor, nearer, farther."""
         first_item = self.graph.shape[0]
-        nodes = torch.stack([users, liked + first_item, other + first_item])
-        return nodes[:, :, None], torch.ones(1, device=users.device)
+        return torch.stack([users, liked + first_item, other + first_item])[:, :, None]
 
     def calculate_loss(self, interaction: Batch) -> Tensor:
         """BPR (equation 22), with L2 on the embeddings of each user and their two items."""
         if not self.needs_training:
             return self.placeholder.sum() * 0
-        nodes, term_weights = self.comparisons(*self.triples(interaction))
-        features = self.features[nodes]
+        features = self.features[self.comparisons(*self.triples(interaction))]
         if self.noise_std:
             noise = torch.randn(features.shape, generator=self.generator, device=features.device)
             features = features + self.noise_std * noise
         anchor, nearer, farther = embeddings = features @ self.projection
-        ranking = softplus((anchor * (farther - nearer)).sum(-1)) @ term_weights
+        deficits = (anchor * (farther - nearer)).sum(-1)
+        ranking = softplus(deficits) @ deficits.new_tensor(self.term_weights)
         return (
             ranking + self.settings.reg_weight * embeddings[:, :, 0].square().sum((0, 2))
         ).mean()
@@ -123,12 +132,13 @@ class SGDE(FactorRecommender):
     def _descend(self, n_steps: int, shares: list[int], learning_rate: float) -> float:
         """Draw batches, of which each process has its share, and step on them."""
         own = shares[self.team.rank]
-        triples = self.sampler.by_user(n_steps * own)
-        nodes, term_weights = self.comparisons(*triples)
+        nodes = self.comparisons(*self.sampler.by_user(n_steps * own))
+        term_weights = self.features.new_tensor(self.term_weights)
 
         # The L2 term is quadratic in W, so one K x K matrix holds its mean over many batches.
         if self.moment is None:
-            total = self.team.sum(second_moment(self.features, nodes[:, :, 0]))
+            counts = nodes[:, :, 0].flatten().bincount(minlength=len(self.features))
+            total = self.team.sum(second_moment(self.features, counts))
             self.moment = total / (n_steps * sum(shares))
             self.moment.diagonal().add_(3 * self.noise_std**2)
         return descend(
@@ -173,8 +183,20 @@ class SGDE(FactorRecommender):
         return float(self.weights.square().sum()) * (1 / n_users + 1 / n_items) / 2
 
     def _stable_rate(self, config: Any) -> float:
-        """The loss curves in proportion to the features' power, and small batches are noisy."""
-        if config["learner"].lower() != "sgd" or not self.feature_power:
+        """In proportion to the batch, so that an epoch goes as far whatever its number of steps."""
+        if config["learner"].lower() != "sgd" or not (self.needs_training and self.feature_power):
             return 0.01
         batch_size = min(config["train_batch_size"], sum(self.team.gather(self.graph.nnz)))
-        return min(1, batch_size / 1024) / self.feature_power
+        return min(batch_size / _USUAL_BATCH / self.feature_power, self._highest_rate())
+
+    def _highest_rate(self) -> float:
+        """Steps overshoot first where a triple's features vary most, as a popular item's do."""
+        degrees = self.team.sum(self.graph.column_sums())
+        liked = second_moment(self.item_factors, degrees / degrees.sum())
+        weights = self.weights.double()
+        moment = weights[:, None] * liked * weights
+        # A user and another item are uniform draws, and their factors are orthonormal.
+        moment += weights.square().diag() * (1 / self.n_users + 1 / self.n_items)
+        steepest = float(torch.linalg.eigvalsh(moment)[-1]) + 3 * self.noise_std**2
+        curvature = _RANKING_CURVATURE * sum(self.term_weights) + 2 * self.settings.reg_weight
+        return 1 / (steepest * curvature)
