@@ -45,7 +45,8 @@ class SGDE(FactorRecommender):
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
         self.alpha = self.settings.alpha
-        self.item_scale = degree_scale(self.team.sum(self.graph.column_sums()), self.alpha)
+        item_degrees = self.team.sum(self.graph.column_sums())
+        self.item_scale = degree_scale(item_degrees, self.alpha)
         k = min(self.settings.n_components, self.n_users, self.n_items)
         if self.restoring:
             sigma, item_factors = (
@@ -69,7 +70,7 @@ class SGDE(FactorRecommender):
             self.register_buffer("projection", torch.eye(k, device=self.device))
             self.skip_training(config)
         if self.settings.learning_rate == "auto":
-            config["learning_rate"] = self._stable_rate(config)
+            config["learning_rate"] = self._stable_rate(config, item_degrees)
 
     @property
     def weights(self) -> Tensor:
@@ -182,17 +183,16 @@ class SGDE(FactorRecommender):
         n_items = int(self.item_scale.count_nonzero())
         return float(self.weights.square().sum()) * (1 / n_users + 1 / n_items) / 2
 
-    def _stable_rate(self, config: Any) -> float:
+    def _stable_rate(self, config: Any, item_degrees: Tensor) -> float:
         """In proportion to the batch, so that an epoch goes as far whatever its number of steps."""
         if config["learner"].lower() != "sgd" or not (self.needs_training and self.feature_power):
             return 0.01
         batch_size = min(config["train_batch_size"], sum(self.team.gather(self.graph.nnz)))
-        return min(batch_size / _USUAL_BATCH / self.feature_power, self._highest_rate())
+        return min(batch_size / _USUAL_BATCH / self.feature_power, self._highest_rate(item_degrees))
 
-    def _highest_rate(self) -> float:
+    def _highest_rate(self, item_degrees: Tensor) -> float:
         """Steps overshoot first where a triple's features vary most, as a popular item's do."""
-        degrees = self.team.sum(self.graph.column_sums())
-        liked = second_moment(self.item_factors, degrees / degrees.sum())
+        liked = second_moment(self.item_factors, item_degrees / item_degrees.sum())
         weights = self.weights.double()
         moment = weights[:, None] * liked * weights
         # A user and another item are uniform draws, and their factors are orthonormal.
