@@ -62,22 +62,25 @@ def test_a_team_s_svd_matches_dense_algebra():
 
 
 @pytest.mark.parametrize(
-    ("n_processes", "model", "metric"), [(2, "SGDE", "Recall"), (3, "CSGDE", "ItemCoverage")]
+    ("n_processes", "model", "metric", "settings"),
+    [
+        (2, "SGDE", "Recall", {}),
+        (3, "CSGDE", "ItemCoverage", {}),
+        (3, "CSGDE", "Recall", {"train_batch_size": 9000, "beta": 4}),  # the rate is at its cap
+    ],
 )
-def test_a_team_fits_what_one_process_fits(n_processes, model, metric):
+def test_a_team_fits_what_one_process_fits(n_processes, model, metric, settings):
     write_inter(
         community_rows(302, 280), "toy"
     )  # uneven shards, and too large for the dense solver
     flags = f"--model={model} --dataset=toy --n_components=8 --epochs=8 --metrics=[NDCG,{metric}]"
-    flags += " --train_batch_size=9000 --beta=4"  # the automatic rate is at its cap
+    flags += "".join(f" --{key}={value}" for key, value in settings.items())
     assert torchrun(n_processes, f"run {flags} --result_file=r.json").wait(120) == 0
     shared = json.loads(Path("r.json").read_text())["test_result"]
     (checkpoint,), (_,) = Path("saved").iterdir(), Path("log", model).iterdir()
 
     config, loaded, _, train, _, test = load_data_and_model(checkpoint)
-    alone, trainer = run_experiment(
-        configure(model, metrics=["NDCG"], train_batch_size=9000, beta=4)
-    )
+    alone, trainer = run_experiment(configure(model, metrics=["NDCG"], **settings))
     assert config["learning_rate"] == pytest.approx(trainer.learning_rate, rel=1e-3)
     torch.testing.assert_close(
         loaded.singular_values, trainer.model.singular_values, atol=1e-4, rtol=0
