@@ -5,9 +5,9 @@ from unittest.mock import patch
 import torch
 
 from recbole_sgde import AutoSGDE
-from recbole_sgde.core import regions
-from recbole_sgde.core.pairs import describe
-from recbole_sgde.core.shortlist import even_mix
+from recbole_sgde.autosgde import regions
+from recbole_sgde.autosgde.pairs import describe
+from recbole_sgde.autosgde.shortlist import even_mix
 
 from .common import SEEDS, Runs, fill_page, spread, table
 

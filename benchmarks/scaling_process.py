@@ -13,7 +13,7 @@ import psutil
 import torch
 from recbole.data import create_dataset
 
-from recbole_sgde.core.team import SOLO
+from recbole_sgde.distributed.group import SINGLE_PROCESS
 from recbole_sgde.experiments.run import new_trainer
 from recbole_sgde.plugin.config import RunConfig
 from recbole_sgde.plugin.launch import joined_team
@@ -28,7 +28,7 @@ def bytes_on_loopback() -> int:
 
 
 def fit_and_rank(config: RunConfig) -> dict[str, Any]:
-    team = config["team"] or SOLO
+    team = config["team"] or SINGLE_PROCESS
     seconds, sent, peaks = {}, {}, {}
 
     @contextmanager
@@ -37,7 +37,9 @@ def fit_and_rank(config: RunConfig) -> dict[str, Any]:
         start, before = time.perf_counter(), bytes_on_loopback()
         yield
         # The exchange also waits for the slowest process.
-        peaks[name] = team.gather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+        peaks[name] = team.all_gather_object(
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        )
         seconds[name] = time.perf_counter() - start
         sent[name] = (bytes_on_loopback() - before) / team.size
 
@@ -66,7 +68,7 @@ def main(data_path: str, dataset: str) -> None:
     settings = {"data_path": data_path, "train_batch_size": BATCH, "epochs": EPOCHS}
     with joined_team(settings) as team:
         costs = fit_and_rank(RunConfig("SGDE", dataset, settings=settings | team))
-    if team.get("team", SOLO).leads:
+    if team.get("team", SINGLE_PROCESS).is_main:
         Path("costs.json").write_text(json.dumps(costs), encoding="utf-8")
 
 

@@ -11,9 +11,9 @@ import torch
 from sklearn.utils.extmath import randomized_svd
 
 from recbole_sgde import top_k, truncated_svd
-from recbole_sgde.core.graph import normalised
 from recbole_sgde.experiments.isolation import JobFailed, Worker
 from recbole_sgde.experiments.run import run_experiment
+from recbole_sgde.linalg.graph import normalised
 from recbole_sgde.plugin.loaders import graph_of
 
 from .common import RACE, Cost, measure, race

@@ -1,13 +1,13 @@
 """Spectral graph recommenders for RecBole. Importing this package registers them."""
 
-from .core.ranking import top_k
-from .core.svd import truncated_svd
 from .experiments.compare import compare
 from .experiments.tune import tune
+from .linalg.ranking import top_k
+from .linalg.svd import truncated_svd
 from .models import CSGDE, GCNE, GDE, RSGDE, SGDE, AutoSGDE
 from .plugin import install
 from .plugin.registry import register
-from .recommender import Recommender
+from .serving.recommender import Recommender
 
 __version__ = "0.2.0"
 __all__ = [

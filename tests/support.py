@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 from recbole.data import create_dataset
 
-from recbole_sgde.core.sparse import Csr
+from recbole_sgde.linalg.sparse import Csr
 from recbole_sgde.plugin.config import RunConfig
 
 ROOT = Path(__file__).parent.parent

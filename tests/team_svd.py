@@ -3,8 +3,8 @@
 import torch
 from test_svd import CASES, random_matrix
 
-from recbole_sgde.core.sparse import Csr
-from recbole_sgde.core.svd import factorise
+from recbole_sgde.linalg.sparse import Csr
+from recbole_sgde.linalg.svd import factorise
 from recbole_sgde.plugin.launch import joined_team
 
 TEAM_CASES = CASES | {
@@ -17,5 +17,5 @@ if __name__ == "__main__":
         team, shares = settings["team"], {}
         for name, (matrix, k) in TEAM_CASES.items():
             rows = Csr.from_scipy(matrix.tocsr()[team.share])
-            shares[name] = tuple(factorise(rows, min(k, *matrix.shape), 0, team=team))
+            shares[name] = tuple(factorise(rows, min(k, *matrix.shape), 0, group=team))
         torch.save(shares, f"{team.rank}.pt")

@@ -4,8 +4,8 @@ import torch
 from support import QUICK, built, configure, dense, dense_normalised, random_graph, split
 
 from recbole_sgde import Recommender
-from recbole_sgde.core import items, regions
-from recbole_sgde.core.pairs import describe
+from recbole_sgde.autosgde import items, regions
+from recbole_sgde.autosgde.pairs import describe
 from recbole_sgde.experiments.run import new_trainer, run_experiment
 
 

@@ -20,8 +20,8 @@ from test_svd import assert_is_svd
 
 from recbole_sgde import Recommender
 from recbole_sgde.cli import main
-from recbole_sgde.core.svd import Factors, completed
 from recbole_sgde.experiments.run import run_experiment
+from recbole_sgde.linalg.svd import Factors, completed
 
 HEARD = {"stderr": subprocess.PIPE, "text": True}
 

@@ -3,8 +3,8 @@ import torch
 from support import built, configure, dense_normalised, random_graph
 
 from recbole_sgde import Recommender
-from recbole_sgde.core.graph import normalised, roughest
 from recbole_sgde.experiments.run import run_experiment
+from recbole_sgde.linalg.graph import normalised, roughest
 from recbole_sgde.plugin.repairs import load_checkpoint
 
 pytestmark = pytest.mark.usefixtures("toy")

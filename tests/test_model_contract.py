@@ -13,8 +13,8 @@ from recbole.trainer import Trainer
 from recbole.utils.case_study import full_sort_topk
 from support import QUICK, configure, split, write_inter
 
-from recbole_sgde.core import svd
 from recbole_sgde.experiments.run import new_trainer, run_experiment
+from recbole_sgde.linalg import svd
 
 pytestmark = pytest.mark.parametrize("name", QUICK)
 LEARNED = 0.45  # Recall@10: chance is 0.1, and knowing the communities gives about 0.57

@@ -4,8 +4,8 @@ import scipy.sparse as sp
 import torch
 
 from recbole_sgde import top_k
-from recbole_sgde.core import ranking
-from recbole_sgde.core.dense import dot_columns, dot_rows
+from recbole_sgde.linalg import ranking
+from recbole_sgde.linalg.dense import dot_columns, dot_rows
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 from support import QUICK, ROOT, configure, pairs
 
-from recbole_sgde import Recommender, recommender
-from recbole_sgde.data import saved
+from recbole_sgde import Recommender
 from recbole_sgde.experiments.run import run_experiment
+from recbole_sgde.serving import recommender, saved
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import scipy.stats
 import torch
 from support import dense, random_graph
 
-from recbole_sgde.core.sampling import TripleSampler, UnseenItems, hold_out, walk, walk_among_some
-from recbole_sgde.core.sparse import Csr
+from recbole_sgde.linalg.sampling import TripleSampler, UnseenItems, hold_out, walk, walk_among_some
+from recbole_sgde.linalg.sparse import Csr
 
 
 def seeded(seed=0):

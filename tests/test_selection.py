@@ -4,10 +4,10 @@ import scipy.sparse
 import torch
 from support import dense, random_graph
 
-from recbole_sgde.core import sparse
-from recbole_sgde.core.selection import best_columns
-from recbole_sgde.core.sorting import stable_order
-from recbole_sgde.core.sparse import Csr
+from recbole_sgde.linalg import sparse
+from recbole_sgde.linalg.selection import best_columns
+from recbole_sgde.linalg.sorting import stable_order
+from recbole_sgde.linalg.sparse import Csr
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -4,8 +4,8 @@ import pytest
 import torch
 from support import built, configure, dense_normalised, write_inter
 
-from recbole_sgde.core.descent import descend, second_moment
 from recbole_sgde.experiments.run import run_experiment
+from recbole_sgde.linalg.descent import descend, second_moment
 from recbole_sgde.plugin.config import RunConfig
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -8,8 +8,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from ..core.dense import ran_out_of_memory
-from ..plugin.launch import leads
+from ..linalg.dense import ran_out_of_memory
+from ..plugin.launch import is_main_process
 from .arguments import parse
 
 _USER_ERRORS = (ValueError, OSError, ImportError, NotImplementedError, ArithmeticError)
@@ -20,10 +20,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         options, settings = parse(sys.argv[1:] if arguments is None else arguments)
-        if not leads():
+        if not is_main_process():
             logging.disable()
             warnings.simplefilter("ignore")
-        with contextlib.redirect_stdout(sys.stdout if leads() else None):
+        with contextlib.redirect_stdout(sys.stdout if is_main_process() else None):
             return options.command(options, settings) or 0
     except BrokenPipeError:  # the reader, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -13,7 +13,7 @@ from ..experiments.compare import compare as compare_models
 from ..experiments.run import run_experiment
 from ..experiments.tune import tune as tune_model
 from ..plugin.config import RunConfig, given_settings, split_sections
-from ..plugin.launch import joined_team, leads, process_count
+from ..plugin.launch import is_main_process, joined_team, process_count
 
 Settings = dict[str, Any]
 
@@ -45,10 +45,10 @@ def run(options: Namespace, settings: Settings) -> None:
     given = given_settings(model, options.config_files, settings)
     with joined_team(given | {"model": model, "dataset": dataset}) as team:
         config = RunConfig(model, dataset, options.config_files, settings | team)
-        if leads():
+        if is_main_process():
             init_logger(config)
-        result, _ = run_experiment(config, saved=True, verbose=leads())
-    if leads() and options.result_file:
+        result, _ = run_experiment(config, saved=True, verbose=is_main_process())
+    if is_main_process() and options.result_file:
         write_text(options.result_file, json.dumps(result, indent=1))
 
     valid, test = result["best_valid_result"] or {}, result["test_result"] or {}

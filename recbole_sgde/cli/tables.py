@@ -12,8 +12,8 @@ from tabulate import tabulate
 from ..data.table import ReadOptions, read_table, read_titles, write_inter
 from ..data.writing import check_format, write_frames
 from ..plugin.config import RunConfig, given_settings, split_sections
-from ..plugin.launch import joined_team, leads, process_count
-from ..recommender import Recommender
+from ..plugin.launch import is_main_process, joined_team, process_count
+from ..serving.recommender import Recommender
 from .experiments import Settings, protect, require_one_process
 
 
@@ -51,7 +51,7 @@ def fit(options: Namespace, settings: Settings) -> None:
     given.pop("model", None)
     with joined_team(given | _read_options(options) | {"model": model}) as team:
         config = RunConfig(model, "table", settings=given | team)  # a typo stops before the reading
-        progress = config["show_progress"] and leads()
+        progress = config["show_progress"] and is_main_process()
         recommender = Recommender.fit(
             options.table, model, progress=progress, **_read_options(options) | given | team
         )
@@ -79,7 +79,7 @@ def recommend(options: Namespace, settings: Settings) -> None:
         frames = (
             frame.assign(title=[titles.get(i, "") for i in frame["item"]]) for frame in frames
         )
-    if not leads():
+    if not is_main_process():
         _exhaust(frames)
     elif options.output:
         print(f"Wrote {write_frames(frames, options.output):,} rows to {options.output}")

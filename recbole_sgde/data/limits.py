@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from ..core.dense import require_memory
+from ..linalg.dense import require_memory
 
 _MEMORY_PER_FILE_BYTE = 2  # a floor: no table loads in less, and files of bare ids take ten
 

@@ -28,7 +28,7 @@ def check_format(path: FilePath) -> str:
     return _FORMATS[suffix]
 
 
-def inert(frame: pd.DataFrame) -> pd.DataFrame:
+def escape_csv_formulas(frame: pd.DataFrame) -> pd.DataFrame:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     safe = frame.copy(deep=False)
     for name in frame.select_dtypes(object):
@@ -52,7 +52,9 @@ def write_frames(frames: Iterable[pd.DataFrame], path: FilePath) -> int:
         with duckdb.connect(config=limits) as database:  # type: ignore[arg-type]
             database.execute("SET enable_progress_bar = false")
             for number, frame in enumerate(frames):
-                database.register("frame", inert(frame) if "csv" in options else frame)
+                database.register(
+                    "frame", escape_csv_formulas(frame) if "csv" in options else frame
+                )
                 typed = ", ".join(
                     f'"{name}"::VARCHAR AS "{name}"' if kind == "object" else f'"{name}"'
                     for name, kind in frame.dtypes.items()

@@ -12,8 +12,8 @@ import numpy as np
 from recbole.data import create_dataset
 from tqdm import tqdm
 
-from ..core.graph import item_spectrum
 from ..data.files import FilePath, write_text
+from ..linalg.graph import item_spectrum
 from ..plugin import registry
 from ..plugin.config import Files, RunConfig, given_settings, split_sections
 from ..plugin.loaders import graph_of

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from ..core.dense import ran_out_of_memory
+from ..linalg.dense import ran_out_of_memory
 
 _RESERVE = 0.03  # of the machine's memory: stop the job before the system stops something else
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.files import write_text
-from ..data.writing import inert
+from ..data.writing import escape_csv_formulas
 from .charts import charts
 from .comparison import Comparison
 
@@ -26,7 +26,8 @@ _LATEX = {
 def write_reports(comparison: Comparison, folder: Path) -> None:
     write_text(folder / "results.json", _json(comparison))
     write_text(
-        folder / "results.csv", inert(comparison.table).to_csv(index=False, lineterminator="\n")
+        folder / "results.csv",
+        escape_csv_formulas(comparison.table).to_csv(index=False, lineterminator="\n"),
     )
     write_text(folder / "results.md", markdown(comparison))
     write_text(folder / "results.tex", _latex(comparison))

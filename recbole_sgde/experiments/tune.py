@@ -14,8 +14,8 @@ from recbole.data import create_dataset
 from recbole.utils import init_seed
 from tqdm import tqdm
 
-from ..core.dense import ran_out_of_memory
 from ..data.files import FilePath, write_text
+from ..linalg.dense import ran_out_of_memory
 from ..models import SGDE
 from ..plugin import properties
 from ..plugin.config import Files, RunConfig, given_settings, read_settings

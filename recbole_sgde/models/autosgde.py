@@ -9,16 +9,11 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from ..core.dense import require_memory
-from ..core.graph import item_spectrum
-from ..core.items import N_COMPANIONS, N_TRAITS, ItemFacts
-from ..core.pairs import COMPANION_FEATURES, N_FEATURES, Shortlists, describe
-from ..core.ranking import NO_ITEM
-from ..core.regions import region_count
-from ..core.reranker import Reranker
-from ..core.sampling import hold_out
-from ..core.selection import best_columns
-from ..core.shortlist import (
+from ..autosgde.items import N_COMPANIONS, N_TRAITS, ItemFacts
+from ..autosgde.pairs import COMPANION_FEATURES, N_FEATURES, Shortlists, describe
+from ..autosgde.regions import region_count
+from ..autosgde.reranker import Reranker
+from ..autosgde.shortlist import (
     N_FILTERS,
     OWNED,
     POPULARITY_POWERS,
@@ -27,7 +22,12 @@ from ..core.shortlist import (
     Spectrum,
     even_mix,
 )
-from ..core.sparse import Csr
+from ..linalg.dense import require_memory
+from ..linalg.graph import item_spectrum
+from ..linalg.ranking import NO_ITEM
+from ..linalg.sampling import hold_out
+from ..linalg.selection import best_columns
+from ..linalg.sparse import Csr
 from .base import Batch, GraphRecommender
 from .settings import Settings
 

@@ -11,12 +11,12 @@ from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import InputType
 from torch import Tensor
 
-from ..core.graph import degree_scale, fold_in, normalised
-from ..core.ranking import ItemIndex
-from ..core.sampling import FIRST_ITEM, TripleSampler
-from ..core.sparse import Csr
-from ..core.svd import TOLERANCE, Factors, factorise
-from ..core.team import SOLO, Team
+from ..distributed.group import SINGLE_PROCESS, ProcessGroup
+from ..linalg.graph import degree_scale, fold_in, normalised
+from ..linalg.ranking import ItemIndex
+from ..linalg.sampling import FIRST_ITEM, TripleSampler
+from ..linalg.sparse import Csr
+from ..linalg.svd import TOLERANCE, Factors, factorise
 from .settings import Settings
 
 Batch = Mapping[str, Tensor]  # RecBole's Interaction
@@ -35,7 +35,7 @@ class GraphRecommender(GeneralRecommender):
         super().__init__(config, dataset)
         self.settings: Any = self.settings_class.read(config)
         self.seed: int = config["seed"]
-        self.team: Team = config["team"] or SOLO
+        self.team: ProcessGroup = config["team"] or SINGLE_PROCESS
         self.generator = torch.Generator(self.device).manual_seed(self.seed + self.team.rank)
         # A restored config says that a saved state follows. It says so once: a second model
         # built from the same config starts from nothing.
@@ -107,7 +107,7 @@ class GraphRecommender(GeneralRecommender):
     @cached_property
     def sampler(self) -> TripleSampler:
         sampler = TripleSampler(self.graph, self.generator)
-        if not any(self.team.gather(len(sampler.users))):
+        if not any(self.team.all_gather_object(len(sampler.users))):
             raise ValueError("every user has every item, so there is nothing to learn from")
         return sampler
 

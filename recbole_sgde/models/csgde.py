@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from ..core.sampling import FIRST_ITEM, pick, walk, walk_among_some
+from ..linalg.sampling import FIRST_ITEM, pick, walk, walk_among_some
 from .rsgde import RSGDE, RSGDESettings
 
 

@@ -7,8 +7,8 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, softplus
 
-from ..core.graph import degree_scale, normalised
-from ..core.sparse import Csr
+from ..linalg.graph import degree_scale, normalised
+from ..linalg.sparse import Csr
 from .base import Batch, FactorRecommender
 from .settings import Settings
 

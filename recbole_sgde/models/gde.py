@@ -8,10 +8,10 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ..core.dense import dot_rows, require_memory
-from ..core.filters import spectral_weights
-from ..core.graph import degree_scale, normalised, roughest
-from ..core.svd import svd_bytes
+from ..linalg.dense import dot_rows, require_memory
+from ..linalg.filters import spectral_weights
+from ..linalg.graph import degree_scale, normalised, roughest
+from ..linalg.svd import svd_bytes
 from .base import Batch, FactorRecommender
 from .settings import Settings
 

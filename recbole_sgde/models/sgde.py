@@ -9,11 +9,11 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ..core.dense import chunk_size, dot_rows
-from ..core.descent import descend, second_moment
-from ..core.filters import spectral_weights
-from ..core.graph import degree_scale, fold_in, reciprocal
-from ..core.sparse import Csr
+from ..linalg.dense import chunk_size, dot_rows
+from ..linalg.descent import descend, second_moment
+from ..linalg.filters import spectral_weights
+from ..linalg.graph import degree_scale, fold_in, reciprocal
+from ..linalg.sparse import Csr
 from .base import Batch, FactorRecommender
 from .settings import Settings
 
@@ -45,7 +45,7 @@ class SGDE(FactorRecommender):
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
         self.alpha = self.settings.alpha
-        item_degrees = self.team.sum(self.graph.column_sums())
+        item_degrees = self.team.all_reduce(self.graph.column_sums())
         self.item_scale = degree_scale(item_degrees, self.alpha)
         k = min(self.settings.n_components, self.n_users, self.n_items)
         if self.restoring:
@@ -64,7 +64,7 @@ class SGDE(FactorRecommender):
         if self.settings.learn_projection:
             start = torch.empty(k, self.settings.embedding_size, device=self.device)
             self.projection = nn.Parameter(
-                self.team.agree(nn.init.xavier_uniform_(start, generator=self.generator))
+                self.team.broadcast(nn.init.xavier_uniform_(start, generator=self.generator))
             )
         else:
             self.register_buffer("projection", torch.eye(k, device=self.device))
@@ -120,7 +120,7 @@ class SGDE(FactorRecommender):
     def descend_epoch(self, batch_size: int, learning_rate: float) -> float:
         """An epoch of SGD on `calculate_loss`, without autograd. Returns the mean loss."""
         edges, users = zip(
-            *self.team.gather((self.graph.nnz, len(self.sampler.users))), strict=True
+            *self.team.all_gather_object((self.graph.nnz, len(self.sampler.users))), strict=True
         )
         batch_size = min(batch_size, sum(edges))
         n_steps = math.ceil(sum(edges) / batch_size)
@@ -139,7 +139,7 @@ class SGDE(FactorRecommender):
         # The L2 term is quadratic in W, so one K x K matrix holds its mean over many batches.
         if self.moment is None:
             counts = nodes[:, :, 0].flatten().bincount(minlength=len(self.features))
-            total = self.team.sum(second_moment(self.features, counts))
+            total = self.team.all_reduce(second_moment(self.features, counts))
             self.moment = total / (n_steps * sum(shares))
             self.moment.diagonal().add_(3 * self.noise_std**2)
         return descend(
@@ -179,7 +179,7 @@ class SGDE(FactorRecommender):
 
     def _feature_power(self) -> float:
         """The mean squared length of a user's or item's features. It sets the automatic scales."""
-        n_users = sum(self.team.gather(int(self.graph.lengths.count_nonzero())))
+        n_users = sum(self.team.all_gather_object(int(self.graph.lengths.count_nonzero())))
         n_items = int(self.item_scale.count_nonzero())
         return float(self.weights.square().sum()) * (1 / n_users + 1 / n_items) / 2
 
@@ -187,7 +187,9 @@ class SGDE(FactorRecommender):
         """In proportion to the batch, so that an epoch goes as far whatever its number of steps."""
         if config["learner"].lower() != "sgd" or not (self.needs_training and self.feature_power):
             return 0.01
-        batch_size = min(config["train_batch_size"], sum(self.team.gather(self.graph.nnz)))
+        batch_size = min(
+            config["train_batch_size"], sum(self.team.all_gather_object(self.graph.nnz))
+        )
         return min(batch_size / _USUAL_BATCH / self.feature_power, self._highest_rate(item_degrees))
 
     def _highest_rate(self, item_degrees: Tensor) -> float:

@@ -66,7 +66,7 @@ class CheckpointingTrainer(Trainer):
         self.model.load_other_parameter(checkpoint.get("other_parameter"))
 
     def _save_checkpoint(self, epoch: int, verbose: bool = True) -> None:
-        if not self.team.leads:
+        if not self.team.is_main:
             return
         ours = isinstance(self.model, GraphRecommender)
         checkpoint = {

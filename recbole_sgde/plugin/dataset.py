@@ -13,11 +13,11 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 from torch import Tensor
 
-from ..core.sampling import hold_out
-from ..core.svd import Factors
-from . import splitting
+from ..data import splitting
+from ..data.splitting import TEST, TRAIN, VALID
+from ..linalg.sampling import hold_out
+from ..linalg.svd import Factors
 from .loading import MergedDataset
-from .splitting import TEST, TRAIN, VALID
 
 _RATING, _ROW = "_rating", "_row"  # columns that follow rows through RecBole's own methods
 
@@ -138,9 +138,9 @@ class InteractionDataset(MergedDataset):
                 f"RS takes three ratios, for training, validation and test: {argument}"
             )
         if protocol == "sgde-paper":
-            parts = splitting.fifth_trains(users)
+            parts = splitting.split_20_80(users)
         elif protocol == "gcne-paper":
-            parts = splitting.last_two_held(users)
+            parts = splitting.leave_two_out(users)
         elif method == "RS" and plan["group_by"] == "user":
             parts = splitting.by_ratio(users, argument)
         else:

@@ -15,11 +15,11 @@ from recbole.evaluator.register import metric_information, metrics_dict
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..core.dense import chunk_size
-from ..core.sampling import UnseenItems
-from ..core.selection import best_columns
-from ..core.sparse import Csr
-from ..core.team import SOLO
+from ..distributed.group import SINGLE_PROCESS
+from ..linalg.dense import chunk_size
+from ..linalg.sampling import UnseenItems
+from ..linalg.selection import best_columns
+from ..linalg.sparse import Csr
 from ..models import GraphRecommender
 from .dataset import InteractionDataset
 from .loaders import graph_of
@@ -63,7 +63,7 @@ class ListEvaluation:
     """Holds what does not change between epochs. In a team, each process ranks its own users."""
 
     def __init__(self, config: Config, part: InteractionDataset) -> None:
-        self.config, self.part, self.team = config, part, config["team"] or SOLO
+        self.config, self.part, self.team = config, part, config["team"] or SINGLE_PROCESS
         self.k, device = max(config["topk"]), config["device"]
         relevant = graph_of([part], part, device, self.team)
         seen = graph_of(() if config["repeatable"] else part.earlier, part, device, self.team)
@@ -105,14 +105,14 @@ class ListEvaluation:
         if "rec.items" in _needs(self.config):  # coverage is no mean, so all lists must meet
             counts = self._training_counts()
             entries = {
-                "rec.topk": torch.cat(self.team.gather(outcome)),
-                "rec.items": torch.cat(self.team.gather(self.items.cpu())),
+                "rec.topk": torch.cat(self.team.all_gather_object(outcome)),
+                "rec.items": torch.cat(self.team.all_gather_object(self.items.cpu())),
                 "data.num_items": self.part.item_num,
                 "data.count_items": {item: count for item, count in counts if count},
             }
         n_users = len(entries["rec.topk"])
         own = _evaluate(self.config, entries) if n_users else {}
-        shares = [share for share in self.team.gather((n_users, own)) if share[0]]
+        shares = [share for share in self.team.all_gather_object((n_users, own)) if share[0]]
         total = sum(count for count, _ in shares)
         return {
             name: sum(count / total * float(means[name]) for count, means in shares)

@@ -10,7 +10,7 @@ from typing import Any
 import torch.distributed
 from recbole.config import Config
 
-from ..core.team import Team
+from ..distributed.group import ProcessGroup
 from .epochs import descends
 from .evaluation import mode_suits_lists
 
@@ -21,7 +21,7 @@ def process_count() -> int:
     return int(os.environ.get("WORLD_SIZE", "1")) if "RANK" in os.environ else 1
 
 
-def leads() -> bool:
+def is_main_process() -> bool:
     """Whether this is the process that logs and writes."""
     return process_count() == 1 or os.environ["RANK"] == "0"
 
@@ -45,7 +45,7 @@ def joined_team(given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         torch.cuda.set_device(gpu_id)
     with _threads_that_wait_their_turn():
         torch.distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_silence_limit())
-    team = Team(torch.distributed.get_rank(), process_count())
+    team = ProcessGroup(torch.distributed.get_rank(), process_count())
     try:
         team.require_same(given)
         yield {"team": team, "gpu_id": gpu_id}

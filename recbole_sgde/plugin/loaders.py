@@ -11,14 +11,16 @@ from recbole.data.dataloader import AbstractDataLoader, FullSortEvalDataLoader
 from recbole.data.interaction import Interaction
 from recbole.sampler import RepeatableSampler, Sampler
 
-from ..core.sparse import Csr
-from ..core.team import SOLO, Team
+from ..distributed.group import SINGLE_PROCESS, ProcessGroup
+from ..linalg.sparse import Csr
 from .dataset import InteractionDataset
 
 PHASES = ["train", "valid", "test"]
 
 
-def graph_of(parts: Any, like: InteractionDataset, device: Any = "cpu", team: Team = SOLO) -> Csr:
+def graph_of(
+    parts: Any, like: InteractionDataset, device: Any = "cpu", team: ProcessGroup = SINGLE_PROCESS
+) -> Csr:
     """The rows of some parts, or of none, as one matrix of the process's users x items."""
     users = torch.cat([like.users[:0], *(part.users for part in parts)])
     items = torch.cat([like.items[:0], *(part.items for part in parts)])

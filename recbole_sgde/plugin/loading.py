@@ -13,9 +13,9 @@ from recbole.utils import FeatureSource, FeatureType
 from torch import Tensor
 
 from ..data.named import fetch_dataset
+from ..data.splitting import TEST, TRAIN, VALID
 from ..data.table import latest_of_repeats
 from .atomic_files import read_atomic_file
-from .splitting import TEST, TRAIN, VALID
 
 # Columns that travel with the rows through RecBole's filters, out of reach of its rescaling.
 _PART, _RATING, _TIME = "_part", "_rating", "_time"

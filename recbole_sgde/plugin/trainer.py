@@ -26,7 +26,7 @@ from recbole.utils import (
 )
 from tqdm import tqdm
 
-from ..core.team import SOLO
+from ..distributed.group import SINGLE_PROCESS
 from ..models import GraphRecommender
 from .checkpoints import CheckpointingTrainer
 from .epochs import own_epoch
@@ -46,8 +46,8 @@ class FastTrainer(CheckpointingTrainer):
 
     def __init__(self, config: Config, model: Any) -> None:
         self.config, self.model, self.logger = config, model, getLogger()
-        self.team = config["team"] or SOLO
-        config["log_wandb"] = config["log_wandb"] and self.team.leads
+        self.team = config["team"] or SINGLE_PROCESS
+        config["log_wandb"] = config["log_wandb"] and self.team.is_main
         self.wandblogger = WandbLogger(config)
         # What RecBole's inherited methods read.
         for key in (

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from .sorting import ascending
-from .sparse import Csr
+from ..linalg.sorting import ascending
+from ..linalg.sparse import Csr
 
 N_COMPANIONS = 50
 N_TRAITS = 4

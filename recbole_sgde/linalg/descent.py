@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, embedding_bag, softplus
 
+from ..distributed.group import SINGLE_PROCESS, ProcessGroup
 from .dense import chunk_size, dot_rows
-from .team import SOLO, Team
 
 _ROWS_AT_ONCE = 1 << 12
 
@@ -33,13 +33,13 @@ def descend(
     noise_std: float,
     learning_rate: float,
     generator: torch.Generator,
-    team: Team = SOLO,
+    group: ProcessGroup = SINGLE_PROCESS,
 ) -> float:
     """Take a step on each batch, in place, and return the mean loss.
 
     `comparisons` is (3, steps, batch): rows of `features` for a, p and n. The loss of a batch is
     `sum(weights * softplus(-margins)) + trace(W^T penalty W)`, with Gaussian noise on every
-    feature. In a team, each process passes its part of every batch.
+    feature. With several processes, each process passes its part of every batch.
     """
     _, n_steps, batch = comparisons.shape
     device, size = features.device, batch * features.shape[1]
@@ -56,10 +56,10 @@ def descend(
             anchors.view(-1).add_(pool[first : first + size])
             gaps.view(-1).add_(pool[2 * size + second : 3 * size + second], alpha=math.sqrt(2))
         torch.sum(dot_rows(anchors, projection @ projection.T).mul_(gaps), dim=1, out=deficit)
-        slope = team.sum(anchors.T @ gaps.mul_(deficit.sigmoid().mul_(weights)[:, None]))
+        slope = group.all_reduce(anchors.T @ gaps.mul_(deficit.sigmoid().mul_(weights)[:, None]))
         gradient = (slope + slope.T).add_(penalty, alpha=2) @ projection
         projection.sub_(gradient, alpha=learning_rate)
-    ranking_loss = team.sum((softplus(deficits) @ weights).mean())
+    ranking_loss = group.all_reduce((softplus(deficits) @ weights).mean())
     return float(ranking_loss + (projection * (penalty @ projection)).sum())
 
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, normalize, one_hot
 
+from ..linalg.selection import best_columns
+from ..linalg.sparse import Csr
 from .items import N_COMPANIONS, N_TRAITS
-from .selection import best_columns
 from .shortlist import OWNED, FilterBank, Panel
-from .sparse import Csr
 
 _N_WALKS = 3
 _N_OCTAVES = 8

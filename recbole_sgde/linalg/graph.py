@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from ..distributed.group import SINGLE_PROCESS, ProcessGroup
 from .eigen import top_eigenpairs
 from .sparse import Csr
 from .svd import TOLERANCE, factorise
-from .team import SOLO, Team
 
 
 def degree_scale(degrees: Tensor, alpha: float = 0.0) -> Tensor:
@@ -14,17 +14,22 @@ def degree_scale(degrees: Tensor, alpha: float = 0.0) -> Tensor:
     return torch.where(degrees > 0, (degrees + alpha).rsqrt(), 0.0)
 
 
-def normalised(graph: Csr, alpha: float = 0.0, team: Team = SOLO) -> Csr:
+def normalised(graph: Csr, alpha: float = 0.0, group: ProcessGroup = SINGLE_PROCESS) -> Csr:
     """`(D_u + alpha)^-1/2 R (D_i + alpha)^-1/2`."""
-    item_degrees = team.sum(graph.column_sums())
+    item_degrees = group.all_reduce(graph.column_sums())
     return graph.scaled(degree_scale(graph.row_sums(), alpha), degree_scale(item_degrees, alpha))
 
 
 def item_spectrum(
-    graph: Csr, alpha: float, k: int, seed: int, tolerance: float = TOLERANCE, team: Team = SOLO
+    graph: Csr,
+    alpha: float,
+    k: int,
+    seed: int,
+    tolerance: float = TOLERANCE,
+    group: ProcessGroup = SINGLE_PROCESS,
 ) -> tuple[Tensor, Tensor]:
     """The normalised graph's top k singular values and (items, k) right singular vectors."""
-    _, values, vectors = factorise(normalised(graph, alpha, team), k, seed, tolerance, team)
+    _, values, vectors = factorise(normalised(graph, alpha, group), k, seed, tolerance, group)
     return values, vectors
 
 

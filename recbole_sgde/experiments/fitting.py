@@ -6,19 +6,19 @@ from typing import Any
 import torch
 from recbole.data import create_dataset
 
-from .core.ranking import ItemIndex
-from .core.sparse import Csr
-from .core.team import SOLO
-from .data.files import FilePath
-from .data.saved import read_model, write_model
-from .data.table import Summary, Table
-from .experiments.run import ROW_KEYS, new_trainer
-from .models import GraphRecommender
-from .plugin.config import RunConfig
-from .plugin.dataset import InteractionDataset
-from .plugin.evaluation import ListEvaluation, scores_by_lists
-from .plugin.loaders import graph_of
-from .plugin.repairs import chosen_device, load_checkpoint
+from ..data.files import FilePath
+from ..data.table import Summary, Table
+from ..distributed.group import SINGLE_PROCESS
+from ..experiments.run import ROW_KEYS, new_trainer
+from ..linalg.ranking import ItemIndex
+from ..linalg.sparse import Csr
+from ..models import GraphRecommender
+from ..plugin.config import RunConfig
+from ..plugin.dataset import InteractionDataset
+from ..plugin.evaluation import ListEvaluation, scores_by_lists
+from ..plugin.loaders import graph_of
+from ..plugin.repairs import chosen_device, load_checkpoint
+from ..serving.saved import read_model, write_model
 
 Quality = dict[str, dict[str, float]]
 _SCORING = {"metrics": ["NDCG", "Recall"], "topk": [10], "valid_metric": "NDCG@10"}
@@ -99,7 +99,7 @@ def rank_by_popularity(
 
 def save(fitted: Fitted, path: FilePath) -> None:
     model, rows, seen = fitted.model, fitted.rows, fitted.seen
-    if not model.team.leads:
+    if not model.team.is_main:
         return
     description = {
         "model": type(model).__name__,
@@ -126,7 +126,7 @@ def _require_device_only(settings: dict[str, Any]) -> None:
 def load(path: FilePath, settings: dict[str, Any]) -> Fitted:
     _require_device_only(settings)
     description, tensors = read_model(path)
-    team = settings.get("team", SOLO)
+    team = settings.get("team", SINGLE_PROCESS)
     team.require_same({"their model file": description["sha256"]})
     config = _config(
         description["model"], {**description["settings"], **settings, "restoring": True}

@@ -1,10 +1,13 @@
 """Which part each row belongs to. Rows come in the order in which they are to be split."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from ..core.sampling import rank_in_group
-from ..core.sorting import stable_order
+from ..linalg.sampling import rank_in_group
+from ..linalg.sorting import stable_order
+from .interactions import Interactions
 
 TRAIN, VALID, TEST = range(3)
 VALIDATION_SHARE = 0.05
@@ -25,13 +28,13 @@ def by_ratio(users: Tensor, ratios: list[float]) -> Tensor:
     return sum((ranks >= end[sizes] for end in ends[:-1]), torch.zeros_like(users))
 
 
-def fifth_trains(users: Tensor) -> Tensor:
+def split_20_80(users: Tensor) -> Tensor:
     """`sgde-paper`: floor(0.2 n) of each user's n rows train, and at least one."""
     ranks, sizes = rank_in_group(users)
     return torch.where(ranks < (sizes // 5).clamp(min=1), TRAIN, TEST)
 
 
-def last_two_held(users: Tensor) -> Tensor:
+def leave_two_out(users: Tensor) -> Tensor:
     """`gcne-paper`: the last row tests and the one before validates, if the first is left."""
     ranks, sizes = rank_in_group(users)
     return torch.where(ranks == 0, TRAIN, (TEST - (sizes - 1 - ranks)).clamp(min=TRAIN))
@@ -42,3 +45,18 @@ def in_recbole_order(users: Tensor) -> Tensor:
     positions = torch.arange(len(users), dtype=torch.int32)
     first = torch.full((int(users.max()) + 1,), len(users), dtype=torch.int32)
     return stable_order(first.scatter_reduce_(0, users, positions, "amin")[users])
+
+
+def latest_rows(rows: Interactions, share: float = 0.1) -> Tensor:
+    """`future`: return a mask of the rows after the time by which the other share has happened."""
+    times = rows.known_times()
+    return times > times.kthvalue(max(1, math.ceil(round((1 - share) * len(rows), 6)))).values
+
+
+def last_items(rows: Interactions) -> Tensor:
+    """`next-item`: return a mask of each user's last row, unless it is their only one."""
+    order = rows.known_times().argsort(stable=True)
+    ranks, sizes = rank_in_group(rows.users[order])
+    held = torch.zeros(len(rows), dtype=torch.bool)
+    held[order] = (ranks == sizes - 1) & (ranks > 0)
+    return held

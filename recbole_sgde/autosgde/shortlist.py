@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..linalg.dense import column_maxima, dot_rows
+from ..linalg.graph import degree_scale, normalised
+from ..linalg.selection import best_columns
+from ..linalg.sparse import Csr
 from . import regions
-from .dense import column_maxima, dot_rows
-from .graph import degree_scale, normalised
 from .items import ItemFacts, item_facts
-from .selection import best_columns
-from .sparse import Csr
 
 N_FILTERS = 5
 POPULARITY_POWERS = (0.0, 0.25, 0.5)

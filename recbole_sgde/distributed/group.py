@@ -13,14 +13,14 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """With one process, every exchange returns its argument."""
 
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     @property
@@ -46,7 +46,7 @@ class Team:
         """The rows at which this process keeps users that it owns."""
         return users if self.size == 1 else users // self.size
 
-    def sum(self, term: Tensor) -> Tensor:
+    def all_reduce(self, term: Tensor) -> Tensor:
         """Every process's `term` added up. It may be overwritten."""
         if self.size > 1:
             term = term.contiguous()
@@ -57,7 +57,7 @@ class Team:
         """The run of rows that this process works on, of an array that is not about users."""
         return whole.tensor_split(self.size)[self.rank]
 
-    def summed_piece(self, term: Tensor) -> Tensor:
+    def reduce_scatter(self, term: Tensor) -> Tensor:
         """This process's piece of every process's `term` added up."""
         if self.size == 1:
             return term
@@ -67,7 +67,7 @@ class Team:
         self._swap(pieces, arrivals)
         return reduce(torch.add, (arrivals[peer] for peer in self._peers), total)
 
-    def joined(self, piece: Tensor, n_rows: int) -> Tensor:
+    def all_gather(self, piece: Tensor, n_rows: int) -> Tensor:
         """The array of which every process passes its piece."""
         if self.size == 1:
             return piece
@@ -75,14 +75,14 @@ class Team:
         self._swap([self.piece(whole).copy_(piece)] * self.size, whole.tensor_split(self.size))
         return whole
 
-    def agree(self, value: Tensor) -> Tensor:
+    def broadcast(self, value: Tensor) -> Tensor:
         """The leader's value, so that rounding on unlike machines cannot part their ways."""
         if self.size > 1:
             value = value.contiguous()
             torch.distributed.broadcast(value, 0)
         return value
 
-    def gather(self, part: T) -> list[T]:
+    def all_gather_object(self, part: T) -> list[T]:
         """Every process's `part`, in order of rank."""
         parts = [part] * self.size
         if self.size > 1:
@@ -91,7 +91,7 @@ class Team:
 
     def require_same(self, inputs: Mapping[str, Any]) -> None:
         """Processes with unlike inputs would add up parts of different problems, or hang."""
-        first, *others = self.gather(dict(inputs))
+        first, *others = self.all_gather_object(dict(inputs))
         for other in others:
             for name in sorted(first.keys() | other.keys(), key=str):
                 if first.get(name) != other.get(name):
@@ -116,4 +116,4 @@ class Team:
             transfer.wait()
 
 
-SOLO = Team()
+SINGLE_PROCESS = ProcessGroup()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .files import FilePath, replacing
+from ..data.files import FilePath, replacing
 
 FORMAT = "recbole-sgde"
 VERSION = 2

@@ -6,10 +6,10 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from ..distributed.group import SINGLE_PROCESS, ProcessGroup
 from .dense import require_memory
 from .eigen import block_width, top_eigenpairs
 from .sparse import Csr
-from .team import SOLO, Team
 
 TOLERANCE = 1e-4
 _HANDS = 16
@@ -53,12 +53,18 @@ def truncated_svd(
 
 
 def factorise(
-    matrix: Csr, k: int, seed: int, tolerance: float = TOLERANCE, team: Team = SOLO
+    matrix: Csr,
+    k: int,
+    seed: int,
+    tolerance: float = TOLERANCE,
+    group: ProcessGroup = SINGLE_PROCESS,
 ) -> Factors:
-    """Exactly k triplets, all zero past the rank. In a team, each process passes its own rows."""
+    """Exactly k triplets, all zero past the rank. With several processes, each process passes its own rows."""
     (n_rows, n_columns), device = matrix.shape, matrix.device
-    used_rows = _dealt(matrix.lengths > 0)
-    used_columns = _dealt(team.sum(matrix.indices.bincount(minlength=n_columns)) > 0)
+    used_rows = interleave_rows(matrix.lengths > 0)
+    used_columns = interleave_rows(
+        group.all_reduce(matrix.indices.bincount(minlength=n_columns)) > 0
+    )
     require_memory(
         svd_bytes(n_rows, n_columns, k), device, f"an SVD with {k} components", "ask for fewer"
     )
@@ -67,26 +73,26 @@ def factorise(
         return factors
 
     # Entries near 1 keep their squares inside float32's range.
-    scale = max(team.gather(float(matrix.values.abs().max()) if matrix.nnz else 0.0))
+    scale = max(group.all_gather_object(float(matrix.values.abs().max()) if matrix.nnz else 0.0))
     renumbered = used_columns.new_zeros(n_columns)
     renumbered[used_columns] = torch.arange(len(used_columns), device=device)
     tall = matrix[used_rows]  # its rows' columns lose their order, which products do not need
     tall = Csr(tall.indptr, renumbered[tall.indices], tall.values / scale, len(used_columns))
     wide = tall.T
-    flipped = team.size == 1 and tall.shape[0] < tall.shape[1]
+    flipped = group.size == 1 and tall.shape[0] < tall.shape[1]
     if flipped:
         tall, wide = wide, tall
 
     squares, short_side = top_eigenpairs(
-        lambda piece: team.summed_piece(wide @ (tall @ team.joined(piece, tall.n_columns))),
+        lambda piece: group.reduce_scatter(wide @ (tall @ group.all_gather(piece, tall.n_columns))),
         tall.n_columns,
         min(k, tall.n_columns),
-        torch.Generator(device).manual_seed(seed + team.rank),
+        torch.Generator(device).manual_seed(seed + group.rank),
         tolerance,
-        team,
+        group,
     )
     rank = int((squares > _NULL**2 * squares[0]).sum())
-    s, short_side = squares[:rank].sqrt(), team.joined(short_side[:, :rank], tall.n_columns)
+    s, short_side = squares[:rank].sqrt(), group.all_gather(short_side[:, :rank], tall.n_columns)
     # A fixed sign makes the result independent of the random start.
     signs = torch.where(short_side.amax(0) >= -short_side.amin(0), 1.0, -1.0)
     short_side = short_side * signs
@@ -97,7 +103,7 @@ def factorise(
     return factors
 
 
-def _dealt(used: Tensor) -> Tensor:
+def interleave_rows(used: Tensor) -> Tensor:
     """The used rows, dealt out like cards: threads share rows evenly, and busy ones come first."""
     rows = used.nonzero().squeeze(1)
     return torch.cat([rows[hand::_HANDS] for hand in range(_HANDS)])

@@ -12,8 +12,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..distributed.group import SINGLE_PROCESS, ProcessGroup
 from .dense import chunk_size, dot_columns, dot_rows
-from .team import SOLO, Team
 
 Operator = Callable[[Tensor], Tensor]
 
@@ -36,21 +36,21 @@ def top_eigenpairs(
     k: int,
     generator: torch.Generator,
     tolerance: float,
-    team: Team = SOLO,
+    group: ProcessGroup = SINGLE_PROCESS,
 ) -> tuple[Tensor, Tensor]:
     """The k largest eigenvalues, descending, and their vectors as (size, k) columns.
 
     Stops when every pair has `|A v - value v| <= tolerance * value`. The results are float64
-    where float32 could not reach that. In a team, each process holds its piece of every block:
+    where float32 could not reach that. With several processes, each process holds its piece of every block:
     that is what the operator takes and returns, and what comes back of the vectors.
     """
     device = generator.device
     width = block_width(k)
     if size <= max(3 * width, 256):
-        return _dense_eigenpairs(operator, size, k, device, team)
+        return _dense_eigenpairs(operator, size, k, device, group)
 
-    block = torch.rand(team.count(size), width, generator=generator, device=device).sub_(0.5)
-    largest = float(_largest_eigenvalue(operator, block[:, :4].abs(), team))
+    block = torch.rand(group.count(size), width, generator=generator, device=device).sub_(0.5)
+    largest = float(_largest_eigenvalue(operator, block[:, :4].abs(), group))
     locked, locked_values = block[:, :0].clone(), block.new_empty(0)
     if largest == 0:
         return block.new_zeros(k), torch.linalg.qr(block[:, :k]).Q
@@ -58,7 +58,7 @@ def top_eigenpairs(
 
     first_excess = math.inf
     for round_number in range(_MAX_ROUNDS):
-        values, block, residuals = _ritz_pairs(operator, block, locked, team)
+        values, block, residuals = _ritz_pairs(operator, block, locked, group)
         wanted = k - len(locked_values)
         last = float(values[wanted - 1])
         # Locked vectors meet the last one's bound too, or their error would hold it back.
@@ -87,20 +87,22 @@ def top_eigenpairs(
         rates = _growth_rate(values[done:wanted], edge)
         degrees = ((3 * excess[done:]).log() / rates).nan_to_num(posinf=_MAX_DEGREE)
         safe = _MAX_GROWTH[block.dtype] / float(_growth_rate(torch.tensor(reach), edge) + 1e-9)
-        degrees = team.agree(degrees.clamp(1, min(max(safe, 1), _MAX_DEGREE)).ceil())
+        degrees = group.broadcast(degrees.clamp(1, min(max(safe, 1), _MAX_DEGREE)).ceil())
         growth = _growth_rate(locked_values, edge) * degrees.max()
         dominant = locked[:, growth > 1.2 * _MAX_GROWTH[block.dtype]]
-        _filter(operator, block, edge, degrees.int().tolist(), dominant, team)
+        _filter(operator, block, edge, degrees.int().tolist(), dominant, group)
     raise ArithmeticError(f"the eigensolver did not reach a residual of {tolerance}")
 
 
 def _dense_eigenpairs(
-    operator: Operator, size: int, k: int, device: torch.device, team: Team
+    operator: Operator, size: int, k: int, device: torch.device, group: ProcessGroup
 ) -> tuple[Tensor, Tensor]:
     """With k near the size, the whole matrix is no larger than a few blocks."""
-    identity = team.piece(torch.eye(size, dtype=torch.float64, device=device))
-    values, vectors = torch.linalg.eigh(team.joined(_by_panels(operator, identity), size))
-    return team.agree(values.flip(0)[:k]), team.piece(team.agree(vectors[:, size - k :].flip(1)))
+    identity = group.piece(torch.eye(size, dtype=torch.float64, device=device))
+    values, vectors = torch.linalg.eigh(group.all_gather(_by_panels(operator, identity), size))
+    return group.broadcast(values.flip(0)[:k]), group.piece(
+        group.broadcast(vectors[:, size - k :].flip(1))
+    )
 
 
 def _panels(block: Tensor) -> tuple[Tensor, ...]:
@@ -116,9 +118,9 @@ def _by_panels(operator: Operator, block: Tensor) -> Tensor:
     return image
 
 
-def _largest_eigenvalue(operator: Operator, probes: Tensor, team: Team) -> Tensor:
+def _largest_eigenvalue(operator: Operator, probes: Tensor, group: ProcessGroup) -> Tensor:
     def length(vectors: Tensor) -> Tensor:
-        return team.sum(vectors.norm().square()).sqrt()
+        return group.all_reduce(vectors.norm().square()).sqrt()
 
     for _ in range(8):
         probes = operator(probes / length(probes).clamp(min=1e-30))
@@ -141,7 +143,12 @@ def _growth_rate(values: Tensor, edge: float) -> Tensor:
 
 
 def _filter(
-    operator: Operator, block: Tensor, edge: float, degrees: list[int], dominant: Tensor, team: Team
+    operator: Operator,
+    block: Tensor,
+    edge: float,
+    degrees: list[int],
+    dominant: Tensor,
+    group: ProcessGroup,
 ) -> None:
     """Damp the spectrum on [0, edge], in place. `dominant` vectors would swamp the rest."""
     start = 0
@@ -152,7 +159,7 @@ def _filter(
         for step in range(degree):
             following = operator(current)
             if dominant.shape[1]:
-                following.addmm_(dominant, team.sum(dominant.T @ following), alpha=-1)
+                following.addmm_(dominant, group.all_reduce(dominant.T @ following), alpha=-1)
             if step == 0:
                 following.mul_(2 / edge).sub_(current)
             else:  # 2 (2 A / edge - 1) current - previous
@@ -161,9 +168,9 @@ def _filter(
         panel.copy_(current)
 
 
-def _whitening(block: Tensor, team: Team) -> tuple[Tensor, bool]:
+def _whitening(block: Tensor, group: ProcessGroup) -> tuple[Tensor, bool]:
     """The matrix that makes a block orthonormal, and whether rounding lets it do so at once."""
-    gram = team.sum(dot_columns(block, block).double())
+    gram = group.all_reduce(dot_columns(block, block).double())
     scale = gram.diagonal().rsqrt()
     gram *= scale[:, None] * scale
     identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
@@ -175,30 +182,30 @@ def _whitening(block: Tensor, team: Team) -> tuple[Tensor, bool]:
             break
     inverse = torch.linalg.solve_triangular(factor, identity, upper=True)
     accurate = (inverse.square().sum(0).max() < 50) & (shift == 0)
-    return team.agree(scale[:, None] * inverse), bool(team.agree(accurate))
+    return group.broadcast(scale[:, None] * inverse), bool(group.broadcast(accurate))
 
 
 def _ritz_pairs(
-    operator: Operator, block: Tensor, locked: Tensor, team: Team
+    operator: Operator, block: Tensor, locked: Tensor, group: ProcessGroup
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The best eigenvalues, vectors and residual norms in a block's span, away from `locked`."""
     for attempt in range(8):
         if locked.shape[1]:
-            overlap = team.sum(dot_columns(locked, block))
+            overlap = group.all_reduce(dot_columns(locked, block))
             block.addmm_(locked, overlap, alpha=-1)
-        whitening, accurate = _whitening(block, team)
+        whitening, accurate = _whitening(block, group)
         if accurate and locked.shape[1] and attempt == 0:
             # What is left of a vector that lay mostly along `locked` still leans on it.
-            accurate = bool(team.agree((overlap.double() @ whitening).norm(dim=0).max() < 30))
+            accurate = bool(group.broadcast((overlap.double() @ whitening).norm(dim=0).max() < 30))
         if accurate:
             break
         block = dot_rows(block, whitening.T.to(block.dtype))
     image = _by_panels(operator, block)
-    projected = whitening.T @ team.sum(dot_columns(block, image).double()) @ whitening
+    projected = whitening.T @ group.all_reduce(dot_columns(block, image).double()) @ whitening
     values, rotation = torch.linalg.eigh(projected)
-    values = team.agree(values.flip(0).clamp(min=0).to(block.dtype))
-    rotation = team.agree((whitening @ rotation.flip(1)).T.to(block.dtype))
+    values = group.broadcast(values.flip(0).clamp(min=0).to(block.dtype))
+    rotation = group.broadcast((whitening @ rotation.flip(1)).T.to(block.dtype))
     block = dot_rows(block, rotation)
     image = dot_rows(image, rotation)
-    residuals = team.sum(image.addcmul_(block, values, value=-1).square_().sum(0)).sqrt()
+    residuals = group.all_reduce(image.addcmul_(block, values, value=-1).square_().sum(0)).sqrt()
     return values, block, residuals

@@ -11,13 +11,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from . import fitting
-from .core.ranking import ItemIndex
-from .core.sparse import Csr
-from .data.files import FilePath
-from .data.table import ReadOptions, Source, read_table
-from .data.values import id_text
-from .models import FactorRecommender
+from ..data.files import FilePath
+from ..data.table import ReadOptions, Source, read_table
+from ..data.values import id_text
+from ..experiments import fitting
+from ..linalg.ranking import ItemIndex
+from ..linalg.sparse import Csr
+from ..models import FactorRecommender
 
 Id = str | int
 Ids = Id | Iterable[Id]
@@ -197,7 +197,7 @@ class Recommender:
             scores[strangers], items[strangers] = self._popular(
                 k, self._seen[rows[strangers]], allowed
             )
-        return team.sum(scores), team.sum(items)
+        return team.all_reduce(scores), team.all_reduce(items)
 
     def _popular(self, k: int, exclude: Csr, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
         counts = self._item_counts
@@ -240,7 +240,7 @@ class Recommender:
 
     @cached_property
     def _item_counts(self) -> Tensor:
-        return self.model.team.sum(self._seen.indices.bincount(minlength=self.model.n_items))
+        return self.model.team.all_reduce(self._seen.indices.bincount(minlength=self.model.n_items))
 
     @cached_property
     def _directions(self) -> tuple[Tensor, ItemIndex]:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .dense import dot_rows
-from .sampling import pick
-from .sparse import Csr
+from ..linalg.dense import dot_rows
+from ..linalg.sampling import pick
+from ..linalg.sparse import Csr
 
 MAX_EDGES = 1_500_000
 MAX_ITEMS = 50_000

@@ -1,0 +1,1 @@
+"""AutoSGDE without RecBole: candidates, features, the ranker and its Scorer."""

@@ -1,1 +1,0 @@
-"""Graph algebra on torch tensors. Nothing here knows RecBole or the rest of the package."""

@@ -1,0 +1,121 @@
+"""The one form of data: who had which item, when, and with what value."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..linalg.sparse import Csr
+
+PADDING = "[PAD]"
+Keep = Literal["first", "last"]
+
+
+def padded_ids(ids: Iterable[str]) -> np.ndarray:
+    """Return ids as an array in which the first has code 1."""
+    return np.array([PADDING, *ids], dtype=object)
+
+
+@dataclass(frozen=True, eq=False)
+class Interactions:
+    """Rows in their source's order, as columns on the CPU that nothing writes to.
+
+    Code 0 is padding, as in RecBole, so a RecBole dataset can share these columns.
+
+    Attributes:
+        users, items: (rows,) int64 codes.
+        user_ids, item_ids: The text of each code. An id need not have a row.
+        times: (rows,) float64 with NaN for a missing time, or None without such a column.
+        values: (rows,) float32 ratings, likewise.
+    """
+
+    users: Tensor
+    items: Tensor
+    user_ids: np.ndarray
+    item_ids: np.ndarray
+    times: Tensor | None = None
+    values: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of users and of items, padding included."""
+        return len(self.user_ids), len(self.item_ids)
+
+    @property
+    def columns(self) -> dict[str, Tensor]:
+        """The columns that are present, by name."""
+        named = {name: getattr(self, name) for name in ("users", "items", "times", "values")}
+        return {name: column for name, column in named.items() if column is not None}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the rows, their order and the ids."""
+        digest = hashlib.sha256()
+        for name, column in self.columns.items():
+            digest.update(name.encode())
+            digest.update(column.contiguous().numpy().data)
+        for ids in (self.user_ids, self.item_ids):
+            digest.update("\0".join(ids.tolist()).encode())
+        return digest.hexdigest()
+
+    def take(self, rows: Tensor | slice) -> Self:
+        """Return the rows that a mask, row numbers or a slice picks, with the same codes."""
+        return self._with({name: column[rows] for name, column in self.columns.items()})
+
+    def append(self, other: Self) -> Self:
+        """Return these rows and then those of `other`, which has the same codes and columns."""
+        theirs = other.columns
+        return self._with({name: torch.cat([c, theirs[name]]) for name, c in self.columns.items()})
+
+    def shard(self, index: int, count: int) -> Self:
+        """Return the rows of every `count`-th user from `index`; user u becomes u // count."""
+        if count == 1:
+            return self
+        own = self.take((self.users % count == index).nonzero().squeeze(1))
+        return replace(own, users=own.users // count, user_ids=self.user_ids[index::count])
+
+    def compact(self) -> Self:
+        """Return the same rows with only the ids that they use, numbered as they first appear."""
+        users, used_users = pd.factorize(self.users.numpy())
+        items, used_items = pd.factorize(self.items.numpy())
+        return replace(
+            self,
+            users=torch.from_numpy(users + 1),
+            items=torch.from_numpy(items + 1),
+            user_ids=padded_ids(self.user_ids[used_users]),
+            item_ids=padded_ids(self.item_ids[used_items]),
+        )
+
+    def distinct_mask(self, keep: Keep = "last") -> Tensor:
+        """Return a mask with one row of each pair: the first or last by time, then by position."""
+        keys = self.items.add(self.users, alpha=1 << 32).numpy()
+        ordered = np.sort(keys)
+        repeats = ordered[1:] == ordered[:-1]
+        mask = np.ones(len(keys), dtype=bool)
+        if repeats.any():
+            order = np.lexsort([self.known_times().numpy(), keys])
+            mask[(order[:-1] if keep == "last" else order[1:])[repeats]] = False
+        return torch.from_numpy(mask)
+
+    def known_times(self) -> Tensor:
+        """Return the times for ordering rows: a missing time comes before all others."""
+        if self.times is None:
+            return torch.full((len(self),), -torch.inf, dtype=torch.float64)
+        return self.times.nan_to_num(nan=-torch.inf)
+
+    def to_csr(self, device: torch.device | str = "cpu", weights: Tensor | None = None) -> Csr:
+        """Return the users x items matrix on `device`: ones, or a weight for each row."""
+        weights = None if weights is None else weights.to(device)
+        return Csr.from_pairs(self.users.to(device), self.items.to(device), self.shape, weights)
+
+    def _with(self, columns: dict[str, Tensor]) -> Self:
+        return replace(self, **columns)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""The processes that share a job, and the graph that they share."""

@@ -1,0 +1,1 @@
+"""Sparse products, the SVD, sampling and exact top-k: tensors in, tensors out."""

@@ -1,0 +1,1 @@
+"""What a fit leaves: arrays, and a function from histories to ranked items."""

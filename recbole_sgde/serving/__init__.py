@@ -1,0 +1,1 @@
+"""The Recommender that users hold, and its saved file."""
