@@ -63,7 +63,7 @@ def speed(options: Namespace) -> str:
     )
 
 
-def broadcastment(options: Namespace) -> str:
+def agreement(options: Namespace) -> str:
     """Through the commands themselves."""
     rows = []
     for model in ("SGDE", "RSGDE", "CSGDE"):

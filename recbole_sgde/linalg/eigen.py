@@ -41,7 +41,7 @@ def top_eigenpairs(
     """The k largest eigenvalues, descending, and their vectors as (size, k) columns.
 
     Stops when every pair has `|A v - value v| <= tolerance * value`. The results are float64
-    where float32 could not reach that. With several processes, each process holds its piece of every block:
+    where float32 could not reach that. Each process holds its piece of every block:
     that is what the operator takes and returns, and what comes back of the vectors.
     """
     device = generator.device

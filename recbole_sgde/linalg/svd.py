@@ -59,7 +59,7 @@ def factorise(
     tolerance: float = TOLERANCE,
     group: ProcessGroup = SINGLE_PROCESS,
 ) -> Factors:
-    """Exactly k triplets, all zero past the rank. With several processes, each process passes its own rows."""
+    """Exactly k triplets, all zero past the rank. Each process passes its own rows."""
     (n_rows, n_columns), device = matrix.shape, matrix.device
     used_rows = interleave_rows(matrix.lengths > 0)
     used_columns = interleave_rows(
