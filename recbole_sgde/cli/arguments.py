@@ -3,15 +3,17 @@
 import argparse
 import ast
 import csv
-from collections.abc import Callable, Sequence
+import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 
 from .. import __version__
-from . import experiments, tables
+from ..errors import UnknownName
 
+Settings = dict[str, Any]
 _ALWAYS_TEXT = ("_path", "_dir", "_FIELD", "_separator", "_num_interval", "encoding", "protocol")
 
 
@@ -20,7 +22,8 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message} (see {self.prog} --help)")
 
 
-def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
+def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, Settings]:
+    """Return a command's flags, and the settings among its arguments."""
     options, rest = _parser().parse_known_args(arguments)
     settings = {}
     while rest:
@@ -33,11 +36,13 @@ def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]
             text = rest.pop(0)
         key = flag.removeprefix("--")
         settings[key] = text if key.endswith(_ALWAYS_TEXT) else _literal(text)
+    if settings and "config_files" not in options:
+        raise UnknownName("flag", next(iter(settings)), vars(options).keys() - {"command"})
     return options, settings
 
 
 def _literal(text: str) -> Any:
-    """A Python or YAML literal, or else the text itself. Nothing is evaluated."""
+    """Return a Python or YAML literal, or else the text itself. Nothing is evaluated."""
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
@@ -49,13 +54,17 @@ def _literal(text: str) -> Any:
         raise ValueError(f"cannot read the value {text}") from None
 
 
-def _commas(text: str) -> list[str]:
-    """Quoted as in CSV where a value has a comma in it."""
-    return [value for value in next(csv.reader([text], skipinitialspace=True), []) if value]
+def split_ids(text: str) -> list[str]:
+    """Return the values between commas and line ends, which may be quoted as in CSV."""
+    try:
+        rows = list(csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise ValueError(f"cannot read the list {text[:40]!r}: {error}") from None
+    return [value for row in rows for value in row if value.strip()]
 
 
 def _seeds(text: str) -> int | list[int]:
-    return [int(seed) for seed in _commas(text)] if "," in text else int(text)
+    return [int(seed) for seed in split_ids(text)] if "," in text else int(text)
 
 
 def _parser() -> _Parser:
@@ -63,14 +72,10 @@ def _parser() -> _Parser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(
-        name: str, run: Callable[..., Any], summary: str, takes_settings: bool = True
-    ) -> Any:
-        epilog = (
-            "Any other --key=value is a setting of RecBole or of the model."
-            if takes_settings
-            else None
-        )
+    def command(name: str, run: str, summary: str, takes_settings: bool = True) -> Any:
+        epilog = "--debug shows the traceback of an error."
+        if takes_settings:
+            epilog += " Any other --key=value is a setting of RecBole or of the model."
         sub = commands.add_parser(
             name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
         )
@@ -81,13 +86,18 @@ def _parser() -> _Parser:
                 type=lambda text: (
                     text.replace(",", " ").split() if not Path(text).is_file() else [text]
                 ),
+                action="extend",
                 default=[],
                 help="YAML files of settings, separated by commas",
             )
-        return sub.add_argument
+        return sub
 
     def reading_flags(flag: Any) -> None:
-        flag("table", help="CSV, TSV, :: file, Parquet, JSON Lines or .inter, compressed or not")
+        flag(
+            "table",
+            nargs="+",
+            help="CSV, TSV, :: file, Parquet, JSON Lines or .inter, compressed or not; or a folder",
+        )
         for role in ("user", "item", "rating", "time"):
             flag(
                 f"--{role}_column",
@@ -97,17 +107,26 @@ def _parser() -> _Parser:
         flag("--header", type=_literal, choices=(True, False), help="whether there is one")
         flag("--separator", help="found by itself unless it is unusual")
         flag("--encoding", help="such as cp1252 or utf-16 (default: UTF-8)")
-        flag("--date_format", help="such as %%d/%%m/%%Y")
+        flag("--date_format", help="such as %%d/%%m/%%Y; for numbers s, ms, us, ns or excel")
+        flag("--quoting", choices=("double", "backslash", "none"), help="of a quote in a cell")
+        flag(
+            "--adjacency",
+            type=_literal,
+            nargs="?",
+            const=True,
+            choices=(True, False),
+            help="each line is a user and then their items",
+        )
 
-    flag = command("run", experiments.run, "Train and evaluate one model.")
+    flag = command("run", "experiments.run", "Train and evaluate one model.").add_argument
     flag("--model", "-m", help="one of ours or of RecBole's general recommenders (default: SGDE)")
     flag(
         "--dataset", "-d", help="a folder under --data_path, or a named dataset (default: ml-100k)"
     )
     flag("--result_file", help="write the result, settings, versions and times as JSON")
 
-    flag = command("compare", experiments.compare, "Compare models on the same splits.")
-    flag("--models", type=_commas, required=True, help="separated by commas")
+    flag = command("compare", "experiments.compare", "Compare models on the same splits.").add_argument
+    flag("--models", type=split_ids, action="extend", required=True, help="separated by commas")
     flag("--dataset", "-d", required=True)
     flag("--seeds", type=_seeds, default=3, help="how many, or a list such as 1,2,3 (default: 3)")
     flag(
@@ -118,31 +137,36 @@ def _parser() -> _Parser:
     flag("--time_limit", type=float, help="seconds for each run")
     flag("--memory_limit", type=float, help="gigabytes for each run")
 
-    flag = command("tune", experiments.tune, "Search a model's settings on validation rows.")
+    flag = command("tune", "experiments.tune", "Search a model's settings on validation rows.").add_argument
     flag("--model", "-m", required=True)
     flag("--dataset", "-d", required=True)
     flag("--trials", type=int, default=40, help="in all, counting resumed ones (default: 40)")
     flag("--space", help="a YAML search space in place of the default")
     flag("--output", default="best.yaml", help="a file for --config_files (default: best.yaml)")
 
-    flag = command("import", tables.import_table, "Turn a table into a RecBole dataset.", False)
+    flag = command("import", "importing.import_table", "Turn a table into a RecBole dataset.", False).add_argument
     reading_flags(flag)
     flag("--dataset", "-d", required=True, help="the dataset's name")
     flag("--data_path", default="dataset", help="the folder of datasets (default: dataset)")
     flag("--overwrite", action="store_true", help="replace a dataset of that name")
 
-    flag = command("fit", tables.fit, "Fit a model to a table and save it.")
+    flag = command("fit", "fit.fit", "Fit a model to a table and save it.").add_argument
     reading_flags(flag)
     flag("--output", required=True, help="the model file to write")
     flag("--model", "-m", help="default: AutoSGDE")
+    flag("--protocol", help="future, next-item or none (default: future, where there are times)")
+    flag("--result_file", help="write the quality and the summary as JSON")
 
-    flag = command("recommend", tables.recommend, "List recommendations from a saved model.", False)
+    sub = command("recommend", "recommend.recommend", "List items from a saved model.", False)
+    flag, whom = sub.add_argument, sub.add_mutually_exclusive_group().add_argument
+    ids = {"type": split_ids, "action": "extend", "metavar": "ID,ID|@FILE"}
     flag("model_file", help="a file that fit wrote")
-    flag("--users", type=_commas, help="ids separated by commas (default: all users)")
-    flag("--history", type=_commas, help="the items of someone new, in place of --users")
+    whom("--users", **ids, help="default: all users")
+    whom("--history", **ids, help="the items of someone new, oldest first")
+    whom("--sessions", help="a table of new people's items, with times if there are any")
     flag("--k", "-k", type=int, default=10, help="the length of each list (default: 10)")
-    flag("--allow", type=_commas, help="recommend only these items")
-    flag("--deny", type=_commas, help="never recommend these items")
+    flag("--allow", **ids, help="recommend only these items")
+    flag("--deny", **ids, help="never recommend these items")
     flag(
         "--unknown", choices=("error", "skip", "popular"), default="error", help="for unknown users"
     )

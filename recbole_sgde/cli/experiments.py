@@ -2,37 +2,23 @@
 
 import json
 from argparse import Namespace
-from pathlib import Path
-from typing import Any
 
 from recbole.utils import init_logger
 from tabulate import tabulate
 
 from ..data.files import write_text
+from ..distributed.launch import is_main_process, join_processes
 from ..experiments.compare import compare as compare_models
 from ..experiments.run import run_experiment
 from ..experiments.tune import tune as tune_model
-from ..plugin.config import RunConfig, given_settings, split_sections
-from ..plugin.launch import is_main_process, joined_team, process_count
-
-Settings = dict[str, Any]
-
-
-def require_one_process(command: str) -> None:
-    if process_count() > 1:
-        raise ValueError(f"{command} runs in one process: start it without torchrun")
-
-
-def protect(output: str, *inputs: str | None) -> None:
-    """Refuse, before the work is done, an output that cannot or must not be written."""
-    target = Path(output).resolve()
-    if target.suffix == ".inter" or any(path and Path(path).resolve() == target for path in inputs):
-        raise ValueError(f"writing {output} would overwrite the input or a dataset")
-    if target.is_dir():
-        raise IsADirectoryError(f"{output} is a folder, where a file should go")
+from ..plugin.checks import require_shareable
+from ..plugin.config import RunConfig, given_settings, setting_sources, split_sections
+from .arguments import Settings
+from .guards import protect, require_one_process
 
 
 def run(options: Namespace, settings: Settings) -> None:
+    """Train and evaluate one model."""
     if settings.pop("nproc", 1) != 1:
         raise ValueError(
             "in place of --nproc=N, run `torchrun --nproc_per_node=N -m recbole_sgde run`"
@@ -43,22 +29,34 @@ def run(options: Namespace, settings: Settings) -> None:
     model = options.model or given.get("model", "SGDE")
     dataset = options.dataset or given.get("dataset", "ml-100k")
     given = given_settings(model, options.config_files, settings)
-    with joined_team(given | {"model": model, "dataset": dataset}) as team:
-        config = RunConfig(model, dataset, options.config_files, settings | team)
-        if is_main_process():
+    is_main = is_main_process()
+    with join_processes(given | {"model": model, "dataset": dataset}) as own:
+        quiet = {} if is_main else {"log_wandb": False}
+        config = RunConfig(model, dataset, options.config_files, settings | own | quiet)
+        if own:
+            require_shareable(config)
+        if is_main:
             init_logger(config)
-        result, _ = run_experiment(config, saved=True, verbose=is_main_process())
-    if is_main_process() and options.result_file:
+        sources = setting_sources(config, options.config_files, settings)
+        lines = [(key, str(config[key]), source) for key, source in sources.items()]
+        print(tabulate(lines, ["Setting", "Value", "From"], disable_numparse=True), flush=True)
+        result, _ = run_experiment(config, saved=is_main, verbose=is_main)
+    if is_main and options.result_file:
         write_text(options.result_file, json.dumps(result, indent=1))
 
     valid, test = result["best_valid_result"] or {}, result["test_result"] or {}
     metrics = [(name, valid.get(name), test.get(name)) for name in {**valid, **test}]
     print(f"\n{model} on {dataset}, {result['epochs']} epochs, on {config['device']}\n")
     print(tabulate(metrics, ["Metric", "Validation", "Test"], floatfmt=".4f"), end="\n\n")
+    if "test_users" in result:
+        apart = ", ".join(f"{name} {value}" for name, value in result["new_users"].items())
+        print(f"Tested on {result['test_users']:,} users with a history.")
+        print(f"Those without one, given trending items: {apart or 'there are none'}.", end="\n\n")
     print(tabulate(result["seconds"].items(), ["Stage", "Seconds"], floatfmt=".2f"))
 
 
 def compare(options: Namespace, settings: Settings) -> int:
+    """Compare models, and return 1 if none finished."""
     require_one_process("compare")
     comparison = compare_models(
         options.models,
@@ -76,6 +74,7 @@ def compare(options: Namespace, settings: Settings) -> int:
 
 
 def tune(options: Namespace, settings: Settings) -> None:
+    """Search a model's settings."""
     require_one_process("tune")
     protect(options.output, options.space, *options.config_files)
     tuning = tune_model(

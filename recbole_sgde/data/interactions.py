@@ -95,6 +95,13 @@ class Interactions:
             item_ids=padded_ids(self.item_ids[used_items]),
         )
 
+    def recoded(self, user_ids: np.ndarray, item_ids: np.ndarray) -> Self:
+        """Return the same rows in the codes of other ids, to which any new ids are added."""
+        users, user_ids = _codes_among(self.user_ids, user_ids)
+        items, item_ids = _codes_among(self.item_ids, item_ids)
+        columns = {"users": users[self.users], "items": items[self.items]}
+        return replace(self._with(columns), user_ids=user_ids, item_ids=item_ids)
+
     def distinct_mask(self, keep: Keep = "last") -> Tensor:
         """Return a mask with one row of each pair: the first or last by time, then by position."""
         keys = self.items.add(self.users, alpha=1 << 32).numpy()
@@ -119,3 +126,8 @@ class Interactions:
 
     def _with(self, columns: dict[str, Tensor]) -> Self:
         return replace(self, **columns)  # type: ignore[arg-type]
+
+
+def _codes_among(ids: np.ndarray, known: np.ndarray) -> tuple[Tensor, np.ndarray]:
+    codes, extended = pd.factorize(np.concatenate([known[1:], ids[1:]]))
+    return torch.from_numpy(np.append(0, codes[len(known) - 1 :] + 1)), padded_ids(extended)

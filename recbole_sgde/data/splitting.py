@@ -1,21 +1,42 @@
-"""Which part each row belongs to. Rows come in the order in which they are to be split."""
+"""Which rows train, validate and test: pure functions of `Interactions`."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from ..linalg.sampling import rank_in_group
+from ..linalg.sampling import hold_out, rank_in_group
 from ..linalg.sorting import stable_order
 from .interactions import Interactions
 
 TRAIN, VALID, TEST = range(3)
-VALIDATION_SHARE = 0.05
+_RANDOM_SHARE = 0.05
+
+Rule = Callable[[Tensor, Tensor], Tensor]
+"""From each row's place among its user's rows, and their number, to the row's part."""
 
 
-def by_ratio(users: Tensor, ratios: list[float]) -> Tensor:
-    """RecBole's split of each user's rows, rounding included, for all users at once."""
-    ranks, sizes = rank_in_group(users)
+def split_each_user(rows: Interactions, order: Tensor, rule: Rule) -> list[Tensor]:
+    """Return the row numbers of the three parts, in the order that RecBole gives them.
+
+    Args:
+        rows: The rows to split.
+        order: (rows,) their numbers, in the order in which `rule` counts them.
+        rule: One of the rules below.
+    """
+    users = rows.users[order]
+    parts = rule(*rank_in_group(users)).byte()
+    # RecBole groups rows by user, with users in order of first appearance.
+    positions = torch.arange(len(users), dtype=torch.int32)
+    first = torch.full((rows.shape[0],), len(users), dtype=torch.int32)
+    grouped = stable_order(first.scatter_reduce_(0, users, positions, "amin")[users])
+    order, parts = order[grouped], parts[grouped]
+    return [order[parts == part] for part in (TRAIN, VALID, TEST)]
+
+
+def by_ratio(ratios: list[float], ranks: Tensor, sizes: Tensor) -> Tensor:
+    """Split as RecBole's `RS` does, rounding included."""
     totals = torch.arange(int(sizes.max()) + 1, dtype=torch.float64)
     exact = [ratio / sum(ratios) * totals for ratio in ratios]
     counts = [share.floor() for share in exact]
@@ -25,38 +46,42 @@ def by_ratio(users: Tensor, ratios: list[float]) -> Tensor:
         counts[part] += rounded_up
         counts[0] -= rounded_up
     ends = torch.stack(counts).cumsum(0).long()
-    return sum((ranks >= end[sizes] for end in ends[:-1]), torch.zeros_like(users))
+    return sum((ranks >= end[sizes] for end in ends[:-1]), torch.zeros_like(ranks))
 
 
-def split_20_80(users: Tensor) -> Tensor:
-    """`sgde-paper`: floor(0.2 n) of each user's n rows train, and at least one."""
-    ranks, sizes = rank_in_group(users)
+def split_20_80(ranks: Tensor, sizes: Tensor) -> Tensor:
+    """Split as `sgde-paper`: floor(0.2 n) of a user's n rows train, and at least one."""
     return torch.where(ranks < (sizes // 5).clamp(min=1), TRAIN, TEST)
 
 
-def leave_two_out(users: Tensor) -> Tensor:
-    """`gcne-paper`: the last row tests and the one before validates, if the first is left."""
-    ranks, sizes = rank_in_group(users)
+def leave_two_out(ranks: Tensor, sizes: Tensor) -> Tensor:
+    """Split as `gcne-paper`: the last row tests and the one before validates, but not the first."""
     return torch.where(ranks == 0, TRAIN, (TEST - (sizes - 1 - ranks)).clamp(min=TRAIN))
 
 
-def in_recbole_order(users: Tensor) -> Tensor:
-    """The order that groups rows by user, with users in order of first appearance."""
-    positions = torch.arange(len(users), dtype=torch.int32)
-    first = torch.full((int(users.max()) + 1,), len(users), dtype=torch.int32)
-    return stable_order(first.scatter_reduce_(0, users, positions, "amin")[users])
-
-
 def latest_rows(rows: Interactions, share: float = 0.1) -> Tensor:
-    """`future`: return a mask of the rows after the time by which the other share has happened."""
+    """Return a mask of the rows after the time by which all but `share` of them have happened."""
     times = rows.known_times()
     return times > times.kthvalue(max(1, math.ceil(round((1 - share) * len(rows), 6)))).values
 
 
 def last_items(rows: Interactions) -> Tensor:
-    """`next-item`: return a mask of each user's last row, unless it is their only one."""
+    """Return a mask of each user's last row, by time and then position, unless it is their first."""
     order = rows.known_times().argsort(stable=True)
     ranks, sizes = rank_in_group(rows.users[order])
     held = torch.zeros(len(rows), dtype=torch.bool)
     held[order] = (ranks == sizes - 1) & (ranks > 0)
     return held
+
+
+TIME_PROTOCOLS: dict[str | None, Callable[[Interactions], Tensor]] = {
+    "future": latest_rows,
+    "next-item": last_items,
+}
+
+
+def validation_rows(rows: Interactions, protocol: str | None, seed: int) -> Tensor:
+    """Return a mask of training rows to validate on: by the protocol's rule, or 5% at random."""
+    if protocol in TIME_PROTOCOLS:
+        return TIME_PROTOCOLS[protocol](rows)
+    return hold_out(rows.users, _RANDOM_SHARE, torch.Generator().manual_seed(seed))

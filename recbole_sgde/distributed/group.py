@@ -1,9 +1,11 @@
-"""The processes that share one fit. User u belongs to process u % size."""
+"""The processes that share one job, and the exchanges among them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch.distributed
 from torch import Tensor
@@ -14,7 +16,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """With one process, every exchange returns its argument."""
+    """User u belongs to process u % size. With one process, an exchange returns its argument."""
 
     rank: int = 0
     size: int = 1
@@ -31,20 +33,6 @@ class ProcessGroup:
     def count(self, n_rows: int) -> int:
         """How many of so many rows are this process's, as a share or as a piece."""
         return len(range(n_rows)[self.share])
-
-    def owns(self, users: Tensor) -> Tensor:
-        return users % self.size == self.rank
-
-    def own_rows(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
-        """The interactions of this process's users."""
-        if self.size == 1:
-            return users, items
-        own = self.owns(users).nonzero().squeeze(1)
-        return users[own], items[own]
-
-    def local(self, users: Tensor) -> Tensor:
-        """The rows at which this process keeps users that it owns."""
-        return users if self.size == 1 else users // self.size
 
     def all_reduce(self, term: Tensor) -> Tensor:
         """Every process's `term` added up. It may be overwritten."""
@@ -76,7 +64,7 @@ class ProcessGroup:
         return whole
 
     def broadcast(self, value: Tensor) -> Tensor:
-        """The leader's value, so that rounding on unlike machines cannot part their ways."""
+        """Return the main process's value, so that unlike machines cannot round differently."""
         if self.size > 1:
             value = value.contiguous()
             torch.distributed.broadcast(value, 0)
@@ -89,8 +77,8 @@ class ProcessGroup:
             torch.distributed.all_gather_object(parts, part)
         return parts
 
-    def require_same(self, inputs: Mapping[str, Any]) -> None:
-        """Processes with unlike inputs would add up parts of different problems, or hang."""
+    def require_same(self, inputs: Mapping[str, object]) -> None:
+        """Raise unless all processes have the same inputs: else they would hang, or be wrong."""
         first, *others = self.all_gather_object(dict(inputs))
         for other in others:
             for name in sorted(first.keys() | other.keys(), key=str):
@@ -117,3 +105,19 @@ class ProcessGroup:
 
 
 SINGLE_PROCESS = ProcessGroup()
+_current = ContextVar("process_group", default=SINGLE_PROCESS)
+
+
+def current_group() -> ProcessGroup:
+    """Return the processes that share the present job. Only our commands join any."""
+    return _current.get()
+
+
+@contextmanager
+def using_group(group: ProcessGroup) -> Iterator[None]:
+    """Make `group` the current one inside the block."""
+    token = _current.set(group)
+    try:
+        yield
+    finally:
+        _current.reset(token)

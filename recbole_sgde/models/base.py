@@ -1,154 +1,156 @@
-"""What all our models share: a training graph, seeded draws, and ranking."""
+"""What all our models share: a training graph, seeded draws, and a Scorer."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import torch
+from recbole.config import Config
+from recbole.data.dataset import Dataset
 from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import InputType
 from torch import Tensor
 
-from ..distributed.group import SINGLE_PROCESS, ProcessGroup
-from ..linalg.graph import degree_scale, fold_in, normalised
-from ..linalg.ranking import ItemIndex
-from ..linalg.sampling import FIRST_ITEM, TripleSampler
-from ..linalg.sparse import Csr
-from ..linalg.svd import TOLERANCE, Factors, factorise
+from ..data.interactions import Interactions
+from ..distributed.graph import ShardedGraph
+from ..linalg.sampling import TripleSampler
+from ..linalg.svd import TOLERANCE, Factors
+from ..scorers.base import Scorer
+from ..scorers.factors import FactorScorer
 from .settings import Settings
 
 Batch = Mapping[str, Tensor]  # RecBole's Interaction
+State = Mapping[str, Tensor]
 _SHARED_SPECTRA = 12
+
+
+def interactions_of(dataset: Dataset) -> Interactions:
+    """Return the rows of a built RecBole dataset: ours, RecBole's own, or one that was edited."""
+    columns = dataset.inter_feat.interaction
+    users, items = columns[dataset.uid_field], columns[dataset.iid_field]
+    viewed = getattr(dataset, "viewed", None)
+    if viewed is not None and viewed.users is users and viewed.items is items:
+        return viewed
+    ids = (dataset.field2id_token[field] for field in (dataset.uid_field, dataset.iid_field))
+    times, values = columns.get(dataset.time_field), columns.get(dataset.config["RATING_FIELD"])
+    times = None if times is None else times.double()
+    return Interactions(users, items, next(ids), next(ids), times, values)
 
 
 class GraphRecommender(GeneralRecommender):
     """A model of a users x items graph. Row 0 and column 0 are RecBole's padding."""
 
     input_type = InputType.PAIRWISE
-    settings_class: ClassVar[type[Settings]]
-    shards_users: ClassVar[bool] = False
-    """Whether several processes can share a fit."""
+    settings_class: ClassVar[type[Settings]] = Settings
+    default_epochs: ClassVar[int] = 10
+    """How long `Recommender.fit` trains when no validation rows choose that."""
+    needs_training = True
+    saved_state: State | None = None
+    """During `__init__`, the state that is being restored. It makes the SVD needless."""
+    warm_start: Scorer | None = None
+    """During `__init__`, an earlier fit on most of the same rows."""
 
-    def __init__(self, config: Any, dataset: Any) -> None:
+    def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)
-        self.settings: Any = self.settings_class.read(config)
+        self.settings = self.settings_class.read(config)
         self.seed: int = config["seed"]
-        self.team: ProcessGroup = config["team"] or SINGLE_PROCESS
-        self.generator = torch.Generator(self.device).manual_seed(self.seed + self.team.rank)
-        # A restored config says that a saved state follows. It says so once: a second model
-        # built from the same config starts from nothing.
-        self.restoring, config["restoring"] = bool(config["restoring"]), False
-        # A refit gets what `kept_in_refit` gave the same way, as RecBole fixes the arguments.
-        self.inherited: dict[str, Tensor] = config.final_config_dict.pop("inherited", {})
-        self.needs_training = True
+        self.learning_rate: float = config["learning_rate"]
+        self.generator = torch.Generator(self.device).manual_seed(self.seed)
+        self.rows = interactions_of(dataset)
+        self.sharded = ShardedGraph(self.rows, self.device, self.edge_weights())
+        self.graph = self.sharded.local
+        digest = list(bytes.fromhex(self.rows.fingerprint))
+        self.register_buffer("fingerprint", torch.tensor(digest, dtype=torch.uint8))
 
-        users, items = dataset.inter_feat[self.USER_ID], dataset.inter_feat[self.ITEM_ID]
-        digest = self._digest(dataset, users, items)
-        self.team.require_same({"their data": (digest.tolist(), config["data_digest"])})
-        self.register_buffer("data_digest", digest)
-        weights = self.edge_weights(config, dataset)
-        users, items = self.team.own_rows(users, items)
-        self.graph = Csr.from_pairs(
-            self.team.local(users).to(self.device),
-            items.to(self.device),
-            (self.team.count(self.n_users), self.n_items),
-            None if weights is None else weights.to(self.device),
-        )
+    @classmethod
+    def build(
+        cls,
+        config: Config,
+        dataset: Dataset,
+        saved_state: State | None = None,
+        warm_start: Scorer | None = None,
+    ) -> Self:
+        """Return a model on its device: restored from a state, or helped by an earlier fit."""
+        # RecBole fixes the arguments of `__init__`, so these are in place before it runs.
+        model = cls.__new__(cls)
+        vars(model).update(saved_state=saved_state, warm_start=warm_start)
+        cls.__init__(model, config, dataset)
+        del model.saved_state, model.warm_start
+        if saved_state:
+            model.load_state_dict(dict(saved_state))
+        return model.to(model.device)
 
-    def edge_weights(self, config: Any, dataset: Any) -> Tensor | None:
-        """A weight for each training row, or None for a binary graph."""
+    @cached_property
+    def scorer(self) -> Scorer:
+        """The model as it stands, without RecBole. Training or loading makes a new one."""
+        raise NotImplementedError
+
+    def scorer_agrees(self) -> bool:
+        """Return False for a subclass that changes RecBole's scores but not its Scorer's."""
+        for ancestor in type(self).__mro__:
+            if "full_sort_predict" in vars(ancestor) or "scorer" in vars(ancestor):
+                break
+        return "scorer" in vars(ancestor)
+
+    def edge_weights(self) -> Tensor | None:
+        """Return a weight for each of `rows`, or None for a binary graph."""
         return None
 
     def decompose(
-        self, dataset: Any, alpha: float, k: int, tolerance: float = TOLERANCE
+        self, dataset: Dataset, alpha: float, k: int, tolerance: float = TOLERANCE
     ) -> Factors:
-        """The normalised graph's SVD. Tuning trials share one for each alpha, cut to size."""
-        shared = getattr(dataset, "spectra", None)
+        """Return the top k singular triplets of the graph, normalised by degree plus `alpha`."""
+        shared = getattr(dataset, "spectra", None)  # tuning trials share one for each alpha
         if shared is not None and alpha in shared and len(shared[alpha].s) >= k:
             return Factors(*(part[..., :k].clone() for part in shared[alpha]))
-        matrix = normalised(self.graph, alpha, self.team)
-        factors = factorise(matrix, k, self.seed, tolerance, self.team)
+        factors = self.sharded.svd(alpha, k, self.seed, tolerance)
         if shared is not None and (alpha in shared or len(shared) < _SHARED_SPECTRA):
             shared[alpha] = factors
         return factors
 
-    def rank(
-        self, users: Tensor, k: int, exclude: Csr | None, allowed: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Scores and items as from `top_k`. `exclude` has a row for each of `users`."""
-        return self.rank_histories(self.graph[self.team.local(users)], k, exclude, allowed)
-
-    def rank_histories(
-        self, histories: Csr, k: int, exclude: Csr | None, allowed: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """As `rank`, for people known only by their items."""
-        raise NotImplementedError
-
-    def contributions(self, history: Csr, item: int) -> Tensor:
-        """What each entry of a one-row history adds to an item's score."""
-        raise NotImplementedError
-
-    def similarity_vectors(self) -> Tensor:
-        """Item vectors whose cosines say which items are alike."""
-        raise NotImplementedError
-
-    def kept_in_refit(self) -> dict[str, Tensor]:
-        """What the fit on all training rows takes over from this one, as `inherited`."""
-        return {}
-
-    def skip_training(self, config: Any) -> None:
-        """Declare the model complete. RecBole's Trainer still wants a parameter and an epoch."""
+    def skip_training(self) -> None:
+        """Declare the model complete. RecBole's Trainer still wants a parameter and a loss."""
         self.needs_training = False
         self.placeholder = torch.nn.Parameter(torch.zeros(1, device=self.device))
-        config["epochs"] = 1
+
+    def calculate_loss(self, interaction: Batch) -> Tensor:
+        """Return zero, the loss of a model that has called `skip_training`."""
+        return self.placeholder.sum() * 0
+
+    def epoch_without_autograd(self, learning_rate: float) -> float | None:
+        """Train for an epoch and return the mean loss, or return None to leave it to autograd."""
+        return None
 
     @cached_property
     def sampler(self) -> TripleSampler:
-        sampler = TripleSampler(self.graph, self.generator)
-        if not any(self.team.all_gather_object(len(sampler.users))):
-            raise ValueError("every user has every item, so there is nothing to learn from")
-        return sampler
+        return TripleSampler(self.graph, self.generator)
 
     def draw_epoch(self) -> Tensor:
-        """(3, n) users, their items and items they lack. The SGDE papers draw users uniformly."""
+        """Return (3, n) users, their items and items they lack, with users drawn uniformly."""
         return self.sampler.by_user(self.graph.nnz)
 
     def batches(self, size: int) -> Iterator[dict[str, Tensor]]:
-        """Of equal size, at most `size`: a short last batch would give its rows a huge step."""
+        """Yield an epoch in equal batches of at most `size` triples."""
+        if not len(self.sampler.users):
+            raise ValueError("every user has every item, so there is nothing to learn from")
         epoch = self.draw_epoch()
+        # A short last batch would give its rows a huge step.
         for triples in epoch.tensor_split(math.ceil(epoch.shape[1] / size), dim=1):
             yield dict(zip((self.USER_ID, self.ITEM_ID, self.NEG_ITEM_ID), triples, strict=True))
 
     def triples(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Return a batch's users, their items, and items that they lack."""
         return batch[self.USER_ID], batch[self.ITEM_ID], batch[self.NEG_ITEM_ID]
 
-    def whole_state(self, dataset: Any) -> dict[str, Tensor]:
-        """A state that loads in one process, however many shared the fit on `dataset`."""
-        return self.state_dict()
-
-    def forget(self, *names: str) -> None:
-        """Drop the named cached properties, or all of them."""
-        for name in names or list(vars(self)):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                self.__dict__.pop(name, None)
-
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        saved = state.get(prefix + "data_digest")
-        if saved is not None and not torch.equal(saved.cpu(), self.data_digest.cpu()):
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: object) -> None:
+        saved = state.get(prefix + "fingerprint", self.fingerprint)
+        if saved.tolist() != self.fingerprint.tolist():
             raise ValueError("the checkpoint was trained on other data than this model was given")
-        self.forget()
+        for name in list(vars(self)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                del vars(self)[name]
         super()._load_from_state_dict(state, prefix, *args)
-
-    def _digest(self, dataset: Any, users: Tensor, items: Tensor) -> Tensor:
-        """Tells one set of training rows and ids from another, whatever the order of the rows."""
-        keys = items.add(users, alpha=self.n_items)
-        mixed = (keys * 0x2545F4914F6CDD1D).bitwise_xor_(keys >> 7).mul_(keys.bitwise_or_(1))
-        digest = hashlib.sha256(str(int(mixed.sum())).encode())
-        for field in (self.USER_ID, self.ITEM_ID):
-            digest.update("\n".join(dataset.field2id_token[field].tolist()).encode())
-        return torch.tensor(list(digest.digest()), dtype=torch.uint8, device=self.device)
 
 
 class FactorRecommender(GraphRecommender):
@@ -158,61 +160,38 @@ class FactorRecommender(GraphRecommender):
     """What the model adds to a degree before normalising by it."""
 
     def forward(self) -> tuple[Tensor, Tensor]:
-        """Every user's and every item's vector, without noise."""
+        """Return the (users, d) and (items, d) vectors, without noise."""
         raise NotImplementedError
 
     def item_messages(self) -> Tensor:
-        """What each item passes to a user who has it, before scaling by that user's degree."""
+        """Return (items, d): what each item adds to a user's vector, before scaling by degree."""
         raise NotImplementedError
 
     @cached_property
     @torch.no_grad()
-    def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.forward()
+    def scorer(self) -> FactorScorer:
+        # A vector may be a parameter itself, which training would change under the scorer.
+        parameters = {value.untyped_storage().data_ptr() for value in self.parameters()}
+        users, items, messages = (
+            part.detach().clone() if part.untyped_storage().data_ptr() in parameters else part
+            for part in (*self.forward(), self.item_messages())
+        )
+        return FactorScorer(self.graph, users, items, messages, self.alpha)
 
-    @cached_property
-    @torch.no_grad()
-    def messages(self) -> Tensor:
-        return self.item_messages()
-
-    @cached_property
-    def index(self) -> ItemIndex:
-        real = torch.arange(self.n_items, device=self.vectors[1].device) >= FIRST_ITEM
-        return ItemIndex(self.vectors[1], real)
-
-    def train(self, mode: bool = True) -> "FactorRecommender":
+    def train(self, mode: bool = True) -> Self:
         if mode or self.training:
-            self.forget("vectors", "messages", "index")
+            vars(self).pop("scorer", None)
         return super().train(mode)
 
     def predict(self, interaction: Batch) -> Tensor:
-        users, items = self.forward() if self.training else self.vectors
-        rows = self.team.local(interaction[self.USER_ID])
-        return (users[rows] * items[interaction[self.ITEM_ID]]).sum(1)
+        users, items = self._vectors()
+        return (users[interaction[self.USER_ID]] * items[interaction[self.ITEM_ID]]).sum(1)
 
     def full_sort_predict(self, interaction: Batch) -> Tensor:
-        users, items = self.forward() if self.training else self.vectors
-        return (users[self.team.local(interaction[self.USER_ID])] @ items.T).view(-1)
+        users, items = self._vectors()
+        return (users[interaction[self.USER_ID]] @ items.T).view(-1)
 
-    def rank(
-        self, users: Tensor, k: int, exclude: Csr | None, allowed: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return self._search(self.vectors[0][self.team.local(users)], k, exclude, allowed)
-
-    def rank_histories(
-        self, histories: Csr, k: int, exclude: Csr | None, allowed: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return self._search(fold_in(histories, self.messages, self.alpha), k, exclude, allowed)
-
-    def contributions(self, history: Csr, item: int) -> Tensor:
-        shares = self.messages[history.indices] @ self.vectors[1][item]
-        return shares * history.values * degree_scale(history.values.sum(), self.alpha)
-
-    def similarity_vectors(self) -> Tensor:
-        return self.vectors[1]
-
-    def _search(
-        self, users: Tensor, k: int, exclude: Csr | None, allowed: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        index = self.index if allowed is None else ItemIndex(self.vectors[1], allowed)
-        return index.search(users, k, exclude)
+    def _vectors(self) -> tuple[Tensor, Tensor]:
+        if self.training:
+            return self.forward()
+        return self.scorer.user_vectors, self.scorer.item_vectors

@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from ..linalg.sampling import FIRST_ITEM, pick, walk, walk_among_some
+from ..linalg.sampling import FIRST_ITEM, pick, walk
 from .rsgde import RSGDE, RSGDESettings
 
 
@@ -22,6 +22,7 @@ class CSGDE(RSGDE):
     """
 
     settings_class = CSGDESettings
+    settings: CSGDESettings
 
     @property
     def term_weights(self) -> list[float]:
@@ -30,7 +31,7 @@ class CSGDE(RSGDE):
     def comparisons(self, users: Tensor, liked: Tensor, other: Tensor) -> Tensor:
         main = super().comparisons(users, liked, other)
         graph, generator, n_hops = self.graph, self.generator, self.settings.n_hops
-        near_users = walk_among_some(graph, users, n_hops, generator, self.team.size)
+        near_users = self.sharded.walk_from_users(users, n_hops, generator)
         near_items = walk(graph.T, graph, liked, n_hops, generator)
         any_users = pick(self.sampler.users, len(users), generator)
         any_items = torch.randint(

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from recbole.config import Config
+from recbole.data.dataset import Dataset
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, softplus
 
@@ -24,7 +26,7 @@ class GCNESettings(Settings):
 
 
 def rating_weights(ratings: Tensor) -> Tensor:
-    """Positive ratings as they are. Zero or blank is a typical edge, negative the weakest."""
+    """Return positive ratings as they are, zero or blank as typical, negative as the weakest."""
     rated = ratings[ratings > 0]
     if not len(rated):
         return torch.ones_like(ratings)
@@ -49,8 +51,10 @@ class GCNE(FactorRecommender):
     """LightGCN on an adjacency whose entries are ratings (equations 2, 3, 5 and 6)."""
 
     settings_class = GCNESettings
+    settings: GCNESettings
+    default_epochs = 80
 
-    def __init__(self, config: Any, dataset: Any) -> None:
+    def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)
         size, n_nodes = self.settings.embedding_size, self.n_users + self.n_items
         matrix = normalised(self.graph)
@@ -68,12 +72,10 @@ class GCNE(FactorRecommender):
             transforms = [self._xavier(size, size) for _ in range(2 * self.settings.n_layers)]
             self.transforms = nn.Parameter(torch.stack(transforms).view(-1, 2, size, size))
 
-    def edge_weights(self, config: Any, dataset: Any) -> Tensor | None:
+    def edge_weights(self) -> Tensor | None:
         if not self.settings.use_ratings:
             return None
-        ratings = getattr(
-            dataset, "ratings", dataset.inter_feat.interaction.get(config["RATING_FIELD"])
-        )
+        ratings = self.rows.values
         if ratings is None:
             self.logger.warning(
                 "GCNE found no rating column, so every edge weighs 1 and the model is LightGCN"
@@ -99,13 +101,13 @@ class GCNE(FactorRecommender):
         return nodes[: self.n_users], nodes[self.n_users :]
 
     def item_messages(self) -> Tensor:
-        """A new user has no layer 0, and each later layer is a sum over their items' last one."""
+        # A new user has no layer 0, and each later layer is a sum over their items' last one.
         if self.settings.propagation == "ngcf":  # not linear, so the items' outputs stand in
             passed = self.forward()[1]
         else:
             layers = self.layers()
             passed = torch.stack(layers[:-1]).sum(0)[self.n_users :] / len(layers)
-        return degree_scale(self.graph.column_sums())[:, None] * passed
+        return degree_scale(self.sharded.item_degrees)[:, None] * passed
 
     def draw_epoch(self) -> Tensor:
         return self.sampler.by_edge()

@@ -4,7 +4,9 @@ import math
 from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from recbole.config import Config
+from recbole.data.dataset import Dataset
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
@@ -13,7 +15,7 @@ from ..linalg.filters import spectral_weights
 from ..linalg.graph import degree_scale, normalised, roughest
 from ..linalg.svd import svd_bytes
 from .base import Batch, FactorRecommender
-from .settings import Settings
+from .settings import TrainingSettings
 
 _SVD_TOLERANCE = 1e-3  # thousands of near-equal values: only their span matters
 _ADAM_STEP = 0.8
@@ -21,7 +23,7 @@ _RECENCY = 5  # the average leans on about the last fifth of the steps
 _FOLDS_IN_FROM = 1e-3  # an eigenvector with a smaller value is not a sum over a user's items
 
 
-class GDESettings(Settings):
+class GDESettings(TrainingSettings):
     smooth_ratio: Annotated[float, Field(gt=0, le=1)]
     rough_ratio: Annotated[float, Field(ge=0, lt=1)]
     beta: float
@@ -29,9 +31,8 @@ class GDESettings(Settings):
     dropout_prob: Annotated[float, Field(ge=0, lt=1)]
     loss_type: Literal["adaptive", "bpr"]
     reg_weight: NonNegativeFloat
-    average_steps: bool = False  # the first checkpoints have no such key
+    average_steps: bool
     momentum: Annotated[float, Field(ge=0, lt=1)]
-    learning_rate: PositiveFloat | Literal["auto"]
 
 
 class _Expansion(torch.autograd.Function):
@@ -85,7 +86,7 @@ class FilteredEmbedding(nn.Module):
 
     @torch.no_grad()
     def update_average(self, step_follows: bool) -> None:
-        """Large steps leave the coefficients jittering about a better point: their mean."""
+        """Add the last step to the running average, about which large steps leave Z jittering."""
         if self.step_due:
             if self.set_aside is None:
                 self.set_aside, self.n_averaged = self.coefficients.clone(), 0
@@ -115,7 +116,8 @@ class FilteredEmbedding(nn.Module):
 
     @torch.no_grad()
     def probe_spread(self) -> None:
-        """With random signs on E, the square of `L E` has mean `sum_j L_uj^2 E_j^2`."""
+        """Estimate each output's spread under dropout."""
+        # With random signs on E, the square of `L E` has mean `sum_j L_uj^2 E_j^2`.
         signed = dot_rows(self.basis, self.coefficients.T)
         signed *= (
             torch.rand(signed.shape, generator=self.generator, device=signed.device).round() * 2 - 1
@@ -128,8 +130,10 @@ class GDE(FactorRecommender):
     """Free embeddings, filtered down to the smoothest and roughest eigenvectors of each side."""
 
     settings_class = GDESettings
+    settings: GDESettings
+    default_epochs = 60
 
-    def __init__(self, config: Any, dataset: Any) -> None:
+    def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)
         settings = self.settings
         spectral_weights(torch.ones(1), "exp", settings.beta)  # refuses a beta that overflows
@@ -149,13 +153,13 @@ class GDE(FactorRecommender):
             "lower " + ("smooth_ratio" if k in n_smooth else "rough_ratio"),
         )
 
-        if not self.restoring:
+        if not self.saved_state:
             u, sigma, v = self.decompose(dataset, 0.0, max(n_smooth), _SVD_TOLERANCE)
         embeddings = []
         for side, smooth, rough in zip(sides, n_smooth, n_rough, strict=True):
             values = torch.zeros(smooth + rough, device=self.device)
             basis = torch.zeros(side.shape[0], smooth + rough, device=self.device)
-            if not self.restoring:
+            if not self.saved_state:
                 values[:smooth] = sigma[:smooth].square()
                 basis[:, :smooth] = (u if side is matrix else v)[:, :smooth]
                 values[smooth:], basis[:, smooth:] = roughest(side, rough, self.seed)
@@ -163,17 +167,17 @@ class GDE(FactorRecommender):
         self.user_embedding, self.item_embedding = embeddings
         self.rows_until_probe = 0
         if settings.learning_rate == "auto":
-            config["learning_rate"] = self._stable_rate(config)
+            self.learning_rate = self._stable_rate()
 
     def forward(self) -> tuple[Tensor, Tensor]:
         return self.user_embedding(), self.item_embedding()
 
     def item_messages(self) -> Tensor:
-        """`P = N N^T P / eigenvalue`, so a user's row of P is a sum over their items."""
+        # P = N N^T P / eigenvalue, so a user's row of P is a sum over their items.
         side = self.user_embedding
         inverse = torch.where(side.eigenvalues > _FOLDS_IN_FROM, 1 / side.eigenvalues, 0.0)
         users = side.basis @ (inverse[:, None] * side.weights * side.coefficients)
-        item_scale = degree_scale(self.graph.column_sums())
+        item_scale = degree_scale(self.sharded.item_degrees)
         return item_scale[:, None] * (normalised(self.graph).T @ users)
 
     def calculate_loss(self, interaction: Batch) -> Tensor:
@@ -195,11 +199,11 @@ class GDE(FactorRecommender):
         l2 = user.square().sum() + items.square().sum()
         return (softplus(negative - positive).sum() + self.settings.reg_weight * l2) / len(users)
 
-    def _stable_rate(self, config: Any) -> float:
-        """Small enough for the smoothest feature, and under SGD for the node that moves most."""
+    def _stable_rate(self) -> float:
+        """Return a rate that suits the smoothest feature, and under SGD the most mobile node."""
         sides = (self.user_embedding, self.item_embedding)
         steepest = max(float(side.weights.max()) for side in sides)
-        if config["learner"].lower() != "sgd":
+        if not self.settings.uses_sgd:
             return _ADAM_STEP / steepest
         leverage = max(
             float((rows * side.weights.T).square().sum(1).max())
@@ -207,5 +211,5 @@ class GDE(FactorRecommender):
             for rows in side.basis.split(1024)
         )
         # A batch's mean loss gives each node about one part in this many.
-        parts = min(config["train_batch_size"], self.n_users - 1, self.n_items - 1)
+        parts = min(self.settings.train_batch_size, self.n_users - 1, self.n_items - 1)
         return parts * min((1 - self.settings.momentum) / max(2 * leverage, 1e-9), 5 / steepest**2)

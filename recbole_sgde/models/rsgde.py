@@ -21,6 +21,7 @@ class RSGDE(SGDE):
     """
 
     settings_class: ClassVar[type[RSGDESettings]] = RSGDESettings
+    settings: RSGDESettings
 
     @property
     def noise_std(self) -> float:

@@ -1,8 +1,10 @@
 """Typed, checked views of RecBole's configuration. The defaults are in properties/model/."""
 
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
+from recbole.config import Config
 
 
 class Settings(BaseModel):
@@ -11,7 +13,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
     @classmethod
-    def read(cls, config: Any) -> Self:
+    def read(cls, config: Config | Mapping[str, object]) -> Self:
         """Take the declared keys from a RecBole `Config` or a dictionary."""
         try:
             return cls(**{key: config[key] for key in cls.model_fields if key in config})
@@ -22,3 +24,24 @@ class Settings(BaseModel):
             if problem["type"] == "missing":
                 raise ValueError(f"the setting {key} has no value") from None
             raise ValueError(f"{key}={config[key]!r} is not allowed: {reason}") from None
+
+
+class TrainingSettings(Settings):
+    """RecBole's keys that say how a model with parameters is trained."""
+
+    learner: str
+    learning_rate: PositiveFloat | Literal["auto"]
+    train_batch_size: int
+    weight_decay: float
+    clip_grad_norm: dict[str, float] | None
+    train_neg_sample_args: dict[str, object]
+
+    @property
+    def uses_sgd(self) -> bool:
+        return self.learner.lower() == "sgd"
+
+
+def draws_plain_negatives(sample_args: Mapping[str, object]) -> bool:
+    """Return whether `train_neg_sample_args` asks for one uniform negative a row."""
+    plain = {"distribution": "uniform", "sample_num": 1, "dynamic": False}
+    return plain.items() <= sample_args.items()

@@ -1,24 +1,19 @@
-"""Everything that touches RecBole's internals."""
+"""Everything that touches RecBole's internals. Importing it attaches the plugin."""
 
-from recbole.evaluator import register as metric_tables
-
-from ..models import MODELS
+from .checkpoints import attach_checkpoints
 from .config import attach_to_config
-from .launch import attach_to_nproc
 from .loaders import attach_loaders
-from .metrics import CappedRecall
-from .registry import register
+from .metrics import attach_metrics
+from .migrations import attach_migrations
+from .registry import attach_models
 from .repairs import repair_recbole
+from .trainer import attach_to_trainer
 
-
-def install() -> None:
-    """Repair RecBole, and register our models, property files, loaders and metric."""
-    repair_recbole()
-    attach_to_config()
-    attach_loaders()
-    attach_to_nproc()
-    metric_tables.metrics_dict["cappedrecall"] = CappedRecall
-    metric_tables.metric_information["cappedrecall"] = CappedRecall.metric_need
-    metric_tables.metric_types["cappedrecall"] = CappedRecall.metric_type
-    for model in MODELS:
-        register(model)
+repair_recbole()
+attach_checkpoints()
+attach_migrations()
+attach_to_config()
+attach_to_trainer()
+attach_loaders()
+attach_metrics()
+attach_models()

@@ -1,107 +1,136 @@
-"""Saving a fit, and going back to it. A checkpoint's config says what the model was fitted on."""
+"""RecBole's checkpoints: written whole, with the origin of their rows, and opened on those rows."""
 
-import copy
+import sys
+from logging import getLogger
 from pathlib import Path
 from typing import Any
 
+import recbole.data.dataset
 import torch
+import wrapt
 from recbole.config import Config
-from recbole.trainer import Trainer
-from recbole.utils import init_seed
+from recbole.data import create_dataset, data_preparation
+from recbole.data.dataloader import AbstractDataLoader
+from recbole.data.dataset import Dataset
+from recbole.model.abstract_recommender import AbstractRecommender
+from recbole.utils import init_logger, init_seed
 
-from ..data.files import replacing
-from ..models import GraphRecommender
-from .loaders import part_of
-from .repairs import load_checkpoint
+from ..data.files import FilePath, replacing
+from ..models.base import GraphRecommender
+from . import migrations
+from .dataset import InteractionDataset, Origin, origins
 
-
-class CheckpointingTrainer(Trainer):
-    """The half of `FastTrainer` that keeps and restores states."""
-
-    model: Any
-    rows: Any = None
-    """The rows that the model was last fitted on."""
-    refitted = False
-
-    def resume_checkpoint(self, resume_file: str | Path) -> None:
-        checkpoint = load_checkpoint(resume_file, self.device)
-        if checkpoint["config"]["refitted"]:
-            raise ValueError(
-                f"{resume_file} is a finished fit on all training rows: nothing is left to resume"
-            )
-        self._restore(checkpoint, None)
-        self.saved_model_file = str(resume_file)
-        self.start_epoch = self.best_epochs = checkpoint["epoch"] + 1
-        self.best_valid_score = checkpoint["best_valid_score"]
-        self.best_valid_result = checkpoint.get("best_valid_result")
-        if checkpoint["optimizer"]:
-            self.optimizer.load_state_dict(checkpoint["optimizer"])
-
-    def _snapshot(self) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
-        """Our models' buffers are large and never change in training."""
-        ours = isinstance(self.model, GraphRecommender)
-        state = dict(self.model.named_parameters()) if ours else self.model.state_dict()
-        copies = {name: value.detach().clone() for name, value in state.items()}
-        return copies, copy.deepcopy(self.model.other_parameter())
-
-    def _start_afresh(self, rows: Any) -> None:
-        """Build the model again on other rows, in place, because the caller holds it."""
-        if isinstance(self.model, GraphRecommender):
-            self.config["inherited"] = self.model.kept_in_refit()
-        else:
-            init_seed(self.config["seed"], self.config["reproducibility"])
-        vars(self.model).clear()
-        type(self.model).__init__(self.model, self.config, rows)
-        self.model.to(self.device)
-        self.rows, self.refitted = rows, True
-
-    def _restore(self, checkpoint: dict[str, Any], eval_data: Any) -> None:
-        saved, own = checkpoint["config"], self.config
-        require_same_split(saved, own)
-        if saved["refitted"] and not (self.refitted or own["refitted"]):
-            train, valid = [*part_of(eval_data).earlier, part_of(eval_data)][:2]
-            own["restoring"] = True
-            self._start_afresh(train.followed_by(valid))
-        self.model.load_state_dict(checkpoint["state_dict"])
-        self.model.load_other_parameter(checkpoint.get("other_parameter"))
-
-    def _save_checkpoint(self, epoch: int, verbose: bool = True) -> None:
-        if not self.team.is_main:
-            return
-        ours = isinstance(self.model, GraphRecommender)
-        checkpoint = {
-            "config": saved_config(self.config, self.refitted),
-            "epoch": epoch,
-            "cur_step": 0,
-            "best_valid_score": self.best_valid_score,
-            "best_valid_result": self.best_valid_result,
-            "state_dict": self.model.whole_state(self.rows) if ours else self.model.state_dict(),
-            "other_parameter": self.model.other_parameter(),
-            "optimizer": self.optimizer.state_dict() if "optimizer" in vars(self) else None,
-        }
-        with replacing(self.saved_model_file) as draft:
-            torch.save(checkpoint, draft, pickle_protocol=4)
-        if verbose:
-            self.logger.info(f"Saved {self.saved_model_file}")
+Checkpoint = dict[str, Any]
+_LOADING_MODULES = (
+    "trainer.trainer",
+    *(f"model.general_recommender.{name}" for name in ("neumf", "ract", "convncf", "nais")),
+    "model.context_aware_recommender.kd_dagfm",
+    "model.sequential_recommender.s3rec",
+)
 
 
-def saved_config(config: Config, refitted: bool) -> Config:
-    """A copy that loads in one process and from any folder.
-
-    After a refit, the dataset that it builds gives the model all training rows.
-    """
-    saved = copy.copy(config)
-    saved.final_config_dict = {
-        **config.final_config_dict,
-        "team": None,
-        "refitted": refitted,
-        "data_root": str(Path(config["data_root"]).resolve()),
-    }
-    return saved
+def save_checkpoint(checkpoint: Checkpoint, file: FilePath, **options: Any) -> None:
+    """Write a checkpoint atomically, adding the origin of its rows if our dataset loaded them."""
+    if isinstance(config := checkpoint.get("config"), Config) and config in origins:
+        checkpoint = {"origin": origins[config], **checkpoint}
+    with replacing(file) as draft, draft.open("wb") as stream:
+        torch.save(checkpoint, stream, **options)
 
 
-def require_same_split(saved: Config, own: Config) -> None:
-    plans = saved["eval_args"], own["eval_args"]
-    same = [saved[key] == own[key] for key in ("data_digest", "seed", "protocol")]
-    if not all(same + [plans[0][key] == plans[1][key] for key in ("split", "order", "group_by")]):
+def load_checkpoint(file: FilePath, map_location: object = None, **_: object) -> Checkpoint:
+    """Open a checkpoint, which is a pickle. What was saved on an absent GPU comes to the CPU."""
+    checkpoint = torch.load(file, map_location or _to_cpu_if_absent, weights_only=False)  # type: ignore[arg-type]
+    config = checkpoint.get("config") if isinstance(checkpoint, dict) else None
+    if isinstance(config, Config) and _is_absent(config["device"]):
+        config["device"] = torch.device("cpu")
+    return checkpoint
+
+
+def _is_absent(device: torch.device) -> bool:
+    return device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+
+
+def _to_cpu_if_absent(storage: object, location: str) -> object:
+    return storage if _is_absent(torch.device(location)) else None
+
+
+def require_same_rows(checkpoint: Checkpoint, own: Origin | None) -> None:
+    """Raise unless a checkpoint was trained on the rows of `own`, as far as that can be told."""
+    saved = checkpoint.get("origin")
+    if own is None or migrations.is_older(checkpoint):
+        return
+    if saved is None and own["merged"]:
+        raise ValueError(
+            f"the checkpoint was trained with {own['merged']} repeated rows, which are merged "
+            "here, so its split differs: load_data_and_model gives its own rows"
+        )
+    if saved is not None and (saved["data"], saved["train"]) != (own["data"], own["train"]):
         raise ValueError("the checkpoint was trained on other data, or another split or seed")
+
+
+def dataset_of(checkpoint: Checkpoint, data_path: FilePath | None = None) -> Dataset:
+    """Load a checkpoint's dataset as it was loaded for training, from `data_path` if given."""
+    config, saved = checkpoint["config"], checkpoint.get("origin")
+    if data_path is not None:
+        config["data_path"] = str(Path(data_path, config["dataset"]))
+    elif saved and Path(saved["folder"]).is_dir():
+        config["data_path"] = saved["folder"]
+    if migrations.is_older(checkpoint):
+        return migrations.OlderDataset(config)
+    attached = getattr(recbole.data.dataset, config["model"] + "Dataset", None)
+    if saved is None:
+        return Dataset(config) if attached is InteractionDataset else create_dataset(config)
+    dataset = create_dataset(config)
+    if dataset.viewed.fingerprint != saved["data"]:
+        raise ValueError(f"{config['dataset']} has changed since the checkpoint was trained")
+    return dataset
+
+
+def model_of(checkpoint: Checkpoint, train: Dataset) -> AbstractRecommender:
+    """Return a checkpoint's model, given its training part."""
+    config = checkpoint["config"]
+    require_same_rows(checkpoint, origins.get(config))
+    if issubclass(config.model_class, GraphRecommender):
+        model = config.model_class.build(config, train, checkpoint["state_dict"])
+    else:
+        model = config.model_class(config, train).to(config["device"])
+        model.load_state_dict(checkpoint["state_dict"])
+    model.load_other_parameter(checkpoint.get("other_parameter"))
+    return model
+
+
+def load_data_and_model(
+    model_file: FilePath,
+) -> tuple[Config, AbstractRecommender, Dataset, *tuple[AbstractDataLoader, ...]]:
+    """Do what RecBole's function of this name does, on the checkpoint's own rows."""
+    checkpoint = load_checkpoint(model_file)
+    config = checkpoint["config"]
+    init_seed(config["seed"], config["reproducibility"])
+    init_logger(config)
+    getLogger().info(config)
+    dataset = dataset_of(checkpoint)
+    getLogger().info(dataset)
+    loaders = data_preparation(config, dataset)
+    init_seed(config["seed"], config["reproducibility"])
+    return config, model_of(checkpoint, loaders[0]._dataset), dataset, *loaders
+
+
+class _TorchForCheckpoints:
+    """The name `torch` in one RecBole module. For everyone else, safe loading stays on."""
+
+    load, save = staticmethod(load_checkpoint), staticmethod(save_checkpoint)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(torch, name)
+
+
+def attach_checkpoints() -> None:
+    """Make RecBole's own calls use the functions above: since 2.6, torch refuses its pickles."""
+    for name in _LOADING_MODULES:
+        wrapt.register_post_import_hook(
+            lambda module: setattr(module, "torch", _TorchForCheckpoints()), f"recbole.{name}"
+        )
+    # The function itself changes, because a program may have imported it already.
+    stock = sys.modules["recbole.quick_start"].load_data_and_model
+    stock.__code__ = (lambda model_file, *, load: load(model_file)).__code__
+    stock.__kwdefaults__ = {"load": load_data_and_model}

@@ -19,12 +19,16 @@ from pydantic import (
     PositiveInt,
     field_validator,
 )
+from recbole.config import Config
 from recbole.evaluator.register import metrics_dict
 
-from ..models import MODELS
+from ..errors import UnknownName
 from ..models.settings import Settings
+from ..models.sgde import SGDE
+from .evaluation import mode_suits_lists
+from .registry import MODELS
 
-_RUN_KEYS = {"model", "dataset", "protocol", "encoding", "team", "restoring", "config_files"}
+_RUN_KEYS = {"model", "dataset", "protocol", "encoding", "split_seed", "config_files"}
 _Interval = Annotated[str, BeforeValidator(str), Field(pattern=r"^([\[(].+,.+[\])]|None)$")]
 
 
@@ -32,6 +36,7 @@ class RunSettings(Settings):
     """RecBole's own keys, where a wrong value would otherwise fail late or not at all."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)]
+    split_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     use_gpu: Annotated[bool, Field(strict=True)]
     epochs: Annotated[int, Field(ge=0, strict=True)]
     train_batch_size: Annotated[int, Field(gt=0, strict=True)]
@@ -66,7 +71,7 @@ class RunSettings(Settings):
     @field_validator("eval_args")
     @classmethod
     def _modes_name_their_parts(cls, plan: dict[str, Any]) -> dict[str, Any]:
-        """RecBole would ignore any other key, and rank in full."""
+        # RecBole would ignore any other key, and rank in full.
         if isinstance(plan.get("mode"), dict) and plan["mode"].keys() - {"valid", "test"}:
             raise ValueError(
                 "mode takes the keys valid and test, as in {valid: full, test: uni100}"
@@ -74,39 +79,41 @@ class RunSettings(Settings):
         return plan
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:
-    """An error that offers the nearest known name."""
-    by_lower = {option.lower(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
-    hint = f"; did you mean {by_lower[nearest[0]]}?" if nearest else ""
-    return ValueError(f"there is no {kind} named {name}{hint}")
+def as_list(value: Any) -> list[Any]:
+    """Return a setting that may be one value or several as a list."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def model_keys(model_class: Any) -> list[str]:
+    """Return the settings that a model is known to read."""
+    if hasattr(model_class, "settings_class"):
+        return list(model_class.settings_class.model_fields)
+    if not model_class.__module__.startswith("recbole."):
+        return []
+    source = inspect.getsource(sys.modules[model_class.__module__])
+    return [key for key in re.findall(r"""config\[["'](\w+)["']\]""", source) if key != "device"]
 
 
 def check_keys(
     given: Iterable[str], defaults: Iterable[str], model_class: Any, strict: bool
 ) -> None:
-    """Unless strict, only a near miss is refused: a program may keep its own keys in a config."""
-    own = {*defaults, *_RUN_KEYS}
-    if hasattr(model_class, "settings_class"):
-        own |= set(model_class.settings_class.model_fields)
-    elif model_class.__module__.startswith("recbole."):
-        source = inspect.getsource(sys.modules[model_class.__module__])
-        own |= set(re.findall(r"""config\[["'](\w+)["']\]""", source))
+    """Refuse unknown keys; unless strict, only near misses, as a program may have its own."""
+    own = {*defaults, *_RUN_KEYS, *model_keys(model_class)}
     for key in sorted(set(given) - own, key=str):
         if key in _keys_of_any_model():
             getLogger().warning(f"{model_class.__name__} does not use the setting {key}")
         elif strict or difflib.get_close_matches(str(key), own, cutoff=0.85):
-            raise unknown("setting", key, own)
+            raise UnknownName("setting", key, own)
 
 
 def settle_metrics(settings: dict[str, Any], chosen_by_user: bool) -> None:
     """Make `valid_metric` one of the metrics computed, before an epoch is spent."""
-    metrics = [metric.lower() for metric in settings["metrics"]]
-    for metric in settings["metrics"]:
+    metrics = [metric.lower() for metric in as_list(settings["metrics"])]
+    for metric in as_list(settings["metrics"]):
         if metric.lower() not in metrics_dict:
-            raise unknown("metric", metric, (cls.__name__ for cls in metrics_dict.values()))
+            raise UnknownName("metric", metric, (cls.__name__ for cls in metrics_dict.values()))
     name, _, k = settings["valid_metric"].lower().partition("@")
-    cutoffs = [str(cutoff) for cutoff in settings["topk"]]
+    cutoffs = [str(cutoff) for cutoff in as_list(settings["topk"])]
     if name in metrics and (k in cutoffs if _has_cutoff(name) else not k):
         return
     if chosen_by_user:
@@ -125,7 +132,28 @@ def _has_cutoff(metric: str) -> bool:
 
 @functools.cache
 def _keys_of_any_model() -> set[str]:
-    """One settings file often serves several models."""
+    """Return the keys of all models, since one settings file often serves several."""
     files = (Path(recbole.__file__).parent / "properties" / "model").glob("*.yaml")
     keys = {key for file in files for key in re.findall(r"^(\w+):", file.read_text("utf-8"), re.M)}
     return keys.union(*(model.settings_class.model_fields for model in MODELS))
+
+
+def require_shareable(config: Config) -> None:
+    """Refuse what several processes cannot do, before any data is read."""
+    model_class = config.model_class
+    if not issubclass(model_class, SGDE):
+        raise ValueError(
+            f"{config['model']} runs in one process: start it without torchrun, "
+            "or fit SGDE, RSGDE or CSGDE instead"
+        )
+    settings = model_class.settings_class.read(config)
+    if settings.learn_projection and not model_class.has_written_gradient(settings):
+        raise ValueError(
+            "several processes train only by plain SGD on SGDE's loss, with one uniform negative "
+            "and no weight_decay or clip_grad_norm: run without torchrun"
+        )
+    if not all(mode_suits_lists(config, mode) for mode in config["eval_args"]["mode"].values()):
+        raise ValueError(
+            "several processes report only top-k metrics, on full ranking or under gcne-paper: "
+            "run without torchrun"
+        )

@@ -1,7 +1,7 @@
 """Our layers of settings inside RecBole's `Config`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,17 @@ import yaml
 from recbole.config import Config
 
 from ..data.files import FilePath
-from ..models import MODELS, GraphRecommender
+from ..errors import UnknownName
+from ..models.base import GraphRecommender
 from . import properties, registry
-from .checks import RunSettings, check_keys, settle_metrics, unknown
-from .launch import require_shareable
-from .repairs import repair_model
+from .checks import RunSettings, as_list, check_keys, model_keys, settle_metrics
+from .stock import OwnConfig
 
 Files = FilePath | Sequence[FilePath]
+_CACHES = ("save_dataset", "save_dataloaders", "dataset_save_path")
 
 
-class RunConfig(Config):
+class RunConfig(OwnConfig):
     """A `Config` that ignores `sys.argv`, evaluates no strings and refuses unknown keys."""
 
     def __init__(
@@ -36,8 +37,6 @@ class RunConfig(Config):
         given = given_settings(model, files, settings)
         model_class = registry.find_model(model) if isinstance(model, str) else model
         super().__init__(model_class, str(dataset), config_dict=given)
-        if self["team"]:
-            require_shareable(self)
 
     def _load_cmd_line(self) -> dict[str, Any]:
         return {}
@@ -49,7 +48,7 @@ class RunConfig(Config):
 def given_settings(
     model: str | type, files: Files, settings: Mapping[str, Any] | None
 ) -> dict[str, Any]:
-    """The user's files, then their dictionary. In each, the model's own section wins."""
+    """Return the user's files under their dictionary. In each, the model's section wins."""
     name = model if isinstance(model, str) else model.__name__
     layers = (
         split_sections((), layer) for layer in (*map(read_settings, _listed(files)), settings)
@@ -62,7 +61,7 @@ def given_settings(
 def split_sections(
     files: Files, settings: Mapping[str, Any] | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings for every model, and the sections under the names of models."""
+    """Return the settings for every model, and the sections under the names of models."""
     given = merged(*map(read_settings, _listed(files)), settings or {})
     names = [
         key
@@ -78,9 +77,10 @@ def _listed(files: Files) -> list[FilePath]:
 
 
 def read_settings(file: FilePath) -> dict[str, Any]:
+    """Return the settings in a YAML file."""
     try:
         # RecBole's loader also reads 1e-3 as a number.
-        settings = yaml.load(Path(file).read_bytes(), Config._build_yaml_loader(None)) or {}
+        settings = yaml.load(Path(file).expanduser().read_bytes(), Config._build_yaml_loader(None)) or {}
     except yaml.YAMLError as error:
         raise ValueError(f"{file} is not valid YAML: {error}") from None
     if not isinstance(settings, dict):
@@ -89,7 +89,7 @@ def read_settings(file: FilePath) -> dict[str, Any]:
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. Setting one of `eval_args` keeps the others."""
+    """Return the layers as one, in which later ones win. Setting one of `eval_args` keeps the others."""
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
@@ -98,28 +98,53 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
+def setting_sources(config: Config, files: Files, flags: Mapping[str, Any]) -> dict[str, str]:
+    """Return, for each of the model's settings and each that a file or flag sets, its source."""
+    model_class, name = config.model_class, config["model"]
+    layers: dict[str, Iterable[str]] = {"RecBole's properties": model_keys(model_class)}
+    layers |= properties.layers(model_class, config["dataset"], config["protocol"])
+    layers |= {str(file): given_settings(name, file, None) for file in _listed(files)}
+    layers["the command line"] = given_settings(name, (), flags)
+    return {key: source for source, keys in layers.items() for key in keys if key in config}
+
+
 def attach_to_config() -> None:
-    """Wrap two steps of `Config` itself, because `run_recbole` would not see a subclass."""
+    """Wrap three steps of `Config` itself, because `run_recbole` would not see a subclass."""
     find, finalise = Config._get_model_and_dataset, Config._get_final_config_dict
+    set_defaults = Config._set_default_parameters
 
     def get_model_and_dataset(self: Config, model: Any, dataset: Any) -> Any:
         name = model or self.external_config_dict.get("model")
-        if isinstance(name, str):
-            model = registry.find_model(name)
-        return find(self, model, dataset)
+        return find(self, registry.find_model(name) if isinstance(name, str) else model, dataset)
 
     def get_final_config_dict(self: Config) -> dict[str, Any]:
-        repair_model(self.model_class)
-        if registry.adopt(self.model_class, always=isinstance(self, RunConfig)):
-            return _layered_settings(self)
-        if self.external_config_dict.get("protocol") or isinstance(self, RunConfig):
-            raise ValueError(
-                f"{self.model} is not one of RecBole's general recommenders or a registered model"
-            )
-        return finalise(self)
+        given, is_own = self.external_config_dict, isinstance(self, RunConfig)
+        if not registry.adopt(self.model_class, always=is_own):
+            if is_own or given.get("protocol") in properties.names("protocol"):
+                raise ValueError(
+                    f"{self.model} is not one of RecBole's general recommenders "
+                    "or a registered model"
+                )
+            return finalise(self)
+        is_ours = is_own or issubclass(self.model_class, GraphRecommender)
+        if is_ours or _protocol(given, self.dataset):
+            settings = _layered_settings(self)
+        elif (settings := finalise(self))["eval_step"] > 0:
+            settle_metrics(settings, chosen_by_user="valid_metric" in given)
+        # RecBole's caches outlive a change to the file, and loading is no slower without them.
+        settings.update({key: None for key in _CACHES if settings.get(key)})
+        return settings
+
+    def set_default_parameters(self: Config) -> None:
+        # RecBole points ml-100k at its bundled copy, but a folder that the user has wins.
+        own = Path(self["data_path"] or "", self.dataset)
+        set_defaults(self)
+        if registry.adopt(self.model_class) and own.name == "ml-100k" and any(own.glob("*.inter")):
+            self["data_path"] = str(own)
 
     Config._get_model_and_dataset = get_model_and_dataset
     Config._get_final_config_dict = get_final_config_dict
+    Config._set_default_parameters = set_default_parameters
 
 
 def _layered_settings(config: Config) -> dict[str, Any]:
@@ -128,28 +153,24 @@ def _layered_settings(config: Config) -> dict[str, Any]:
     given = merged(written, config.cmd_config_dict)
     if "local_rank" in given:
         raise ValueError(
-            "RecBole's nproc launcher cannot run with recbole_sgde. For SGDE, RSGDE and CSGDE use "
+            "RecBole's nproc launcher cannot run our models or protocols. For the SGDE family use "
             "`torchrun --nproc_per_node=N -m recbole_sgde run`; run other models in one process"
         )
     protocol = _protocol(given, dataset)
-    defaults = merged(
-        config.internal_config_dict,
-        properties.for_model(model_class, dataset, protocol),
-        properties.read(f"protocol/{protocol}"),
-    )
+    files = properties.layers(model_class, dataset, protocol)
+    defaults = merged(config.internal_config_dict, *files.values())
     # sys.argv may belong to another program, so only what was written for this run is checked.
-    built_in = model_class in MODELS or model_class.__module__.startswith("recbole.")
+    built_in = model_class in registry.MODELS or model_class.__module__.startswith("recbole.")
     if isinstance(config, RunConfig) or issubclass(model_class, GraphRecommender):
         check_keys(
             written, defaults, model_class, strict=built_in and isinstance(config, RunConfig)
         )
 
     settings = merged(defaults, given, {"protocol": protocol})
-    for key in ("topk", "metrics"):
-        value = settings[key]
-        settings[key] = list(value) if isinstance(value, list | tuple) else [value]
-    if isinstance(settings["data_path"], os.PathLike):
-        settings["data_path"] = os.fspath(settings["data_path"])
+    settings.update({key: as_list(settings[key]) for key in ("topk", "metrics")})
+    for key in ("data_path", "checkpoint_dir"):
+        if isinstance(settings[key], str | os.PathLike):
+            settings[key] = os.path.expanduser(settings[key])
     if settings["learner"] == defaults["learner"] == "auto":  # the papers' rates are for SGD
         meant_for_sgd = settings["learning_rate"] != "auto" or "momentum" in given
         settings["learner"] = "sgd" if meant_for_sgd else "adam"
@@ -161,20 +182,17 @@ def _layered_settings(config: Config) -> dict[str, Any]:
             raise ValueError(f"{config.model} needs negatives, so train_neg_sample_args must stay")
     elif settings["learning_rate"] == "auto":
         raise ValueError(f"{config.model} has no automatic learning_rate: give a number")
-    # RecBole's caches outlive a change to the file, and loading is no slower without them.
-    settings.update(save_dataset=False, save_dataloaders=False, dataset_save_path=None)
-    settings["data_root"] = settings["data_path"]  # RecBole overwrites data_path for ml-100k
     return settings
 
 
-def _protocol(given: dict[str, Any], dataset: str) -> str | None:
+def _protocol(given: Mapping[str, Any], dataset: str) -> str | None:
     protocol = given.get("protocol")
     if protocol is None:
         return "sgde-paper" if dataset.endswith(("-paper", "-lightgcn")) else None
     if protocol == "none":
         return None
     if protocol not in properties.names("protocol"):
-        raise unknown("protocol", protocol, properties.names("protocol"))
+        raise UnknownName("protocol", protocol, properties.names("protocol"))
     if "split" in (given.get("eval_args") or {}):
         raise ValueError(f"protocol={protocol} sets the split, so eval_args.split cannot")
     return protocol

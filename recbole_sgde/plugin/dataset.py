@@ -1,8 +1,11 @@
 """The dataset of every general recommender, and its split into three parts."""
 
 from collections.abc import Sequence
+from functools import partial
 from logging import getLogger
-from typing import Any, Self
+from pathlib import Path
+from typing import Self, TypedDict
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -14,102 +17,114 @@ from recbole.utils import FeatureSource, FeatureType
 from torch import Tensor
 
 from ..data import splitting
-from ..data.splitting import TEST, TRAIN, VALID
-from ..linalg.sampling import hold_out
+from ..data.interactions import Interactions
+from ..data.splitting import TEST, TIME_PROTOCOLS, TRAIN, VALID
 from ..linalg.svd import Factors
-from .loading import MergedDataset
+from ..models.base import interactions_of
+from .loading import LoadedDataset
+from .stock import is_stock_run
 
-_RATING, _ROW = "_rating", "_row"  # columns that follow rows through RecBole's own methods
+_ROW = "_row"  # a column that follows rows through RecBole's own methods
 
 
-class InteractionDataset(MergedDataset):
-    """`build()` returns training, validation and test parts that never share a pair."""
+class Origin(TypedDict):
+    """What a checkpoint records of its data. `data` and `train` are fingerprints."""
+
+    folder: str
+    merged: int
+    data: str
+    train: str
+
+
+origins: WeakKeyDictionary[Config, Origin] = WeakKeyDictionary()
+"""What each config has loaded: RecBole's Trainer saves the config, and never sees the dataset."""
+
+
+def split_seed(config: Config) -> int:
+    """Return the seed that decides the rows of each part, and the sampled candidates."""
+    return config["seed"] if config["split_seed"] is None else config["split_seed"]
+
+
+class InteractionDataset(LoadedDataset):
+    """`build()` returns training, validation and test parts."""
 
     earlier: Sequence["InteractionDataset"] = ()
     """The parts before this one, whose items are hidden when this one is ranked."""
-    drawn_from_training = False
-    """Whether this validation part goes back into training once it has chosen the epochs."""
-
+    drawn_from: "InteractionDataset | None" = None
+    """For validation rows that go back into training once they have chosen the epochs: all rows."""
     spectra: dict[float, Factors] | None = None
     """Where models that are tuned on these rows keep their SVDs for each other."""
 
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        folder, data = str(Path(self.dataset_path).resolve()), self.viewed.fingerprint
+        origins[config] = Origin(folder=folder, merged=self.n_merged, data=data, train=data)
+
     @classmethod
-    def from_codes(
-        cls,
-        config: Config,
-        users: Tensor,
-        items: Tensor,
-        user_ids: Sequence[str] | np.ndarray,
-        item_ids: Sequence[str] | np.ndarray,
-        ratings: Tensor | None = None,
-    ) -> Self:
-        """Distinct pairs that are already in memory. Code c stands for `ids[c - 1]`."""
+    def view_of(cls, config: Config, rows: Interactions) -> Self:
+        """Return a dataset that shares the columns of rows in memory."""
         self = cls.__new__(cls)
         self.config, self.dataset_name, self.logger = config, config["dataset"], getLogger()
         self._get_preset()
         self._get_field_from_config()
         self.user_feat = self.item_feat = None
-        self.inter_feat = Interaction({self.uid_field: users, self.iid_field: items})
-        self.ratings = ratings
-        for field, ids, source in (
-            (self.uid_field, user_ids, FeatureSource.USER_ID),
-            (self.iid_field, item_ids, FeatureSource.ITEM_ID),
-        ):
-            self.set_field_property(field, FeatureType.TOKEN, source, 1)
-            self.field2id_token[field] = np.concatenate([["[PAD]"], np.asarray(ids, dtype=object)])
+        self.set_field_property(self.uid_field, FeatureType.TOKEN, FeatureSource.USER_ID, 1)
+        self.set_field_property(self.iid_field, FeatureType.TOKEN, FeatureSource.ITEM_ID, 1)
+        self.field2id_token = {self.uid_field: rows.user_ids, self.iid_field: rows.item_ids}
+        self._view(rows, {})
         return self
 
     @property
-    def users(self) -> Tensor:
-        return self.inter_feat[self.uid_field]
+    def rows(self) -> Interactions:
+        """The rows of a dataset that has been built, or of one of its parts."""
+        return interactions_of(self)
 
     @property
-    def items(self) -> Tensor:
-        return self.inter_feat[self.iid_field]
+    def held_out(self) -> Interactions:
+        """The rows that score a model on this part, including any that no model could know."""
+        if self.test_rows is None or len(self.earlier) != TEST:
+            return self.rows
+        return self.test_rows.recoded(self.rows.user_ids, self.rows.item_ids)
 
     def build(self) -> list[Self]:
         if isinstance(self.inter_feat, pd.DataFrame):
             self._change_feat_format()
-        generator = torch.Generator().manual_seed(self.config["seed"])
-        train, valid, test = self._split_rows(generator)
-        self._drop_unused_col()
+            if torch.equal(self.inter_feat[self.uid_field], self.viewed.users):  # not edited since
+                self._view(self.viewed, self.inter_feat.interaction)
+        train, valid, test = map(self.take, self._split())
         if not len(train):
             raise ValueError("the split leaves no training rows")
-        parts = [self.take(train), self.take(valid), self.take(test)]
-        if not len(valid) and self.config["eval_step"] > 0 and not self.config["refitted"]:
-            parts[TRAIN], parts[VALID] = parts[TRAIN].with_validation()
-        parts[VALID].earlier, parts[TEST].earlier = parts[:VALID], parts[:TEST]
-        return parts
+        is_unasked = is_stock_run(self.config) and self.fixed_parts is None
+        if not len(valid) and self.config["eval_step"] > 0 and not is_unasked:
+            train, valid = train.with_validation()
+        valid.earlier, test.earlier = [train], [train, valid]
+        if self.config in origins:
+            origins[self.config]["train"] = train.rows.fingerprint
+        return [train, valid, test]
 
     def with_validation(self) -> tuple[Self, Self]:
-        """These rows less a twentieth, and that twentieth."""
-        generator = torch.Generator().manual_seed(self.config["seed"])
-        held = hold_out(self.users, splitting.VALIDATION_SHARE, generator)
+        """Return these rows less those that the protocol validates on, and those."""
+        protocol = self.config["protocol"]
+        held = splitting.validation_rows(self.rows, protocol, split_seed(self.config))
+        if protocol in TIME_PROTOCOLS:  # only users with a history are scored
+            held &= torch.isin(self.rows.users[held], self.rows.users[~held]).any()
         train, valid = self.take(~held), self.take(held)
-        valid.earlier, valid.drawn_from_training = [train], True
+        valid.earlier, valid.drawn_from = [train], self
         return train, valid
 
     def take(self, rows: Tensor) -> Self:
-        columns = self.inter_feat.interaction
-        part = self.copy(Interaction({name: values[rows] for name, values in columns.items()}))
-        part.ratings = None if self.ratings is None else self.ratings[rows]
+        """Return the rows that a mask or row numbers pick."""
+        part = self.copy(None)
+        part._reorder(self, rows)
         return part
 
-    def followed_by(self, other: Self) -> Self:
-        names = self.inter_feat.columns
-        whole = self.copy(
-            Interaction({n: torch.cat([self.inter_feat[n], other.inter_feat[n]]) for n in names})
-        )
-        if self.ratings is not None and other.ratings is not None:
-            whole.ratings = torch.cat([self.ratings, other.ratings])
-        return whole
+    def sort(self, by: str | list[str], ascending: bool | list[bool] = True) -> None:
+        numbered = Interaction({**self.inter_feat.interaction, _ROW: torch.arange(len(self))})
+        numbered.sort(by, ascending)
+        self._reorder(self, numbered[_ROW])
 
-    def sort(self, by: Any, ascending: Any = True) -> None:
-        """RecBole's evaluation loaders sort a part in place, and the ratings must follow."""
-        if self.ratings is not None:
-            self.inter_feat[_RATING] = self.ratings
-        super().sort(by, ascending)
-        self.ratings = self.inter_feat.interaction.pop(_RATING, None)
+    def shuffle(self) -> None:
+        self._reorder(self, torch.randperm(len(self)))
 
     @property
     def avg_actions_of_users(self) -> float:
@@ -119,50 +134,69 @@ class InteractionDataset(MergedDataset):
     def avg_actions_of_items(self) -> float:
         return len(self) / int(np.count_nonzero(np.bincount(self.inter_feat[self.iid_field])))
 
-    def _split_rows(self, generator: torch.Generator) -> list[Tensor]:
-        protocol, plan = self.config["protocol"], self.config["eval_args"]
+    def _view(self, rows: Interactions, others: dict[str, Tensor]) -> None:
+        ids = {self.uid_field: rows.users, self.iid_field: rows.items}
+        self.viewed, self.inter_feat = rows, Interaction(others | ids)
+
+    def _reorder(self, source: "InteractionDataset", rows: Tensor) -> None:
+        ids, columns = (self.uid_field, self.iid_field), source.inter_feat.interaction
+        others = {name: c if name in ids else c[rows] for name, c in columns.items()}
+        self._view(source.rows.take(rows), others)
+
+    def _split(self) -> list[Tensor]:
+        """Return the row numbers of each part."""
         if self.fixed_parts is not None:
-            return [(self.fixed_parts == part).nonzero().squeeze(1) for part in range(3)]
-        order = self._row_order(generator)
-        users = self.users[order]
+            parts = [(self.fixed_parts == p).nonzero().squeeze(1) for p in (TRAIN, VALID, TEST)]
+        elif rule := self._rule_for_each_user():
+            order = self._row_order()
+            parts = splitting.split_each_user(self.rows, order, rule)
+        else:
+            return self._split_by_recbole(self._row_order())
+        self._drop_unused_col()
+        return parts
+
+    def _rule_for_each_user(self) -> splitting.Rule | None:
+        plan = self.config["eval_args"]
         if not isinstance(plan["split"], dict) or len(plan["split"]) != 1:
             raise ValueError(f"eval_args.split should read like {{RS: [8, 1, 1]}}: {plan['split']}")
-        ((method, argument),) = plan["split"].items()
-        if method == "RS" and not (
-            isinstance(argument, list)
-            and len(argument) == 3
-            and all(isinstance(ratio, int | float) for ratio in argument)
-            and min(argument) >= 0 < argument[0]
+        if "RS" in plan["split"] and not (
+            isinstance(ratios := plan["split"]["RS"], list)
+            and len(ratios) == 3
+            and all(isinstance(ratio, int | float) for ratio in ratios)
+            and min(ratios) >= 0 < ratios[0]
         ):
-            raise ValueError(
-                f"RS takes three ratios, for training, validation and test: {argument}"
-            )
-        if protocol == "sgde-paper":
-            parts = splitting.split_20_80(users)
-        elif protocol == "gcne-paper":
-            parts = splitting.leave_two_out(users)
-        elif method == "RS" and plan["group_by"] == "user":
-            parts = splitting.by_ratio(users, argument)
-        else:
-            return self._split_by_recbole(order)
-        grouped = splitting.in_recbole_order(users)
-        order, parts = order[grouped], parts.byte()[grouped]
-        return [order[parts == part] for part in range(3)]
+            raise ValueError(f"RS takes three ratios, for training, validation and test: {ratios}")
+        by_protocol = {"sgde-paper": splitting.split_20_80, "gcne-paper": splitting.leave_two_out}
+        if self.config["protocol"] in by_protocol:
+            return by_protocol[self.config["protocol"]]
+        if "RS" in plan["split"] and plan["group_by"] == "user":
+            return partial(splitting.by_ratio, ratios)
+        return None
 
-    def _row_order(self, generator: torch.Generator) -> Tensor:
+    def _row_order(self) -> Tensor:
         ordering = self.config["eval_args"]["order"]
         if ordering not in ("RO", "TO"):
             raise ValueError(f"eval_args.order is RO or TO, not {ordering}")
-        if ordering == "TO" and self.times is not None:
-            return self.times.nan_to_num(nan=-np.inf).argsort(stable=True)
+        if ordering == "TO" and self.rows.times is not None:
+            return self.rows.known_times().argsort(stable=True)
         if ordering == "TO" and self.config["protocol"] is None:
             raise ValueError(f"order TO needs the column {self.time_field}, which is missing")
+        if is_stock_run(self.config) and self.config["split_seed"] is None:
+            self.shuffle()  # as RecBole does: in place, and from the global generator
+            return torch.arange(len(self))
+        generator = torch.Generator().manual_seed(split_seed(self.config))
         return torch.randperm(len(self), generator=generator)
 
     def _split_by_recbole(self, order: Tensor) -> list[Tensor]:
-        """The rarer splits stay RecBole's own: it splits the row numbers, in our order."""
-        numbered = self.take(order)
-        numbered.inter_feat[_ROW] = order
+        """Leave the rarer splits to RecBole: it splits the row numbers, in our order."""
+        rows, columns = self.rows.take(order), {_ROW: order}
+        if self.time_field in self.inter_feat:
+            columns[self.time_field] = self.inter_feat[self.time_field][order]
+        elif rows.times is not None:
+            columns[self.time_field] = rows.times.nan_to_num(rows.times.nanmean()).float()
+        numbered = self.copy(None)
+        numbered._view(rows, columns)
         for step in ("_change_feat_format", "_drop_unused_col", "shuffle", "sort"):
             setattr(numbered, step, lambda **_: None)
+        self._drop_unused_col()
         return [part.inter_feat[_ROW] for part in Dataset.build(numbered)]

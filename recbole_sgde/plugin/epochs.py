@@ -2,42 +2,25 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from recbole.config import Config
 from recbole.data.interaction import Interaction
 
-from ..models import SGDE, GraphRecommender
+from ..models.base import GraphRecommender
 
 _HOPELESS_LOSS = 1e3  # guessing scores log 2
 
 
-def descends(config: Config, model_class: Any) -> bool:
-    """Whether the written-out gradient applies: plain SGD on SGDE's own loss."""
-    plain_sgd = config["learner"].lower() == "sgd" and not (
-        config["weight_decay"] or config["clip_grad_norm"]
-    )
-    own_loss = model_class.calculate_loss is SGDE.calculate_loss
-    return plain_sgd and own_loss and _plain_negatives(config)
-
-
-def _plain_negatives(config: Config) -> bool:
-    args = config["train_neg_sample_args"]
-    return (args["distribution"], args["sample_num"], args["dynamic"]) == ("uniform", 1, False)
-
-
 def own_epoch(
-    model: Any, config: Config, optimizer: Callable[[], torch.optim.Optimizer]
-) -> float | None:
-    """Train for an epoch and return the mean loss, or None where RecBole's loader is needed."""
-    if not (isinstance(model, GraphRecommender) and _plain_negatives(config)):
-        return None
-    if descends(config, type(model)) and len([*model.parameters()]) == 1:
-        loss = model.descend_epoch(config["train_batch_size"], config["learning_rate"])
-    elif model.team.size > 1:
-        raise ValueError("several processes learn only SGDE's projection: run without torchrun")
-    else:
+    model: GraphRecommender,
+    config: Config,
+    learning_rate: float,
+    optimizer: Callable[[], torch.optim.Optimizer],
+) -> float:
+    """Train for an epoch, and return the mean loss: infinite once it is hopeless."""
+    loss = model.epoch_without_autograd(learning_rate)
+    if loss is None:
         loss = _autograd_epoch(model, config, optimizer())
     return loss if loss < _HOPELESS_LOSS else math.inf
 

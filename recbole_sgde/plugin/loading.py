@@ -1,9 +1,8 @@
-"""From `.inter` files to distinct, numbered rows, faster than RecBole and with its filters."""
+"""From `.inter` files to numbered rows, through our reader and RecBole's filters."""
 
-import hashlib
 import warnings
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,42 +11,38 @@ from recbole.data.dataset import Dataset
 from recbole.utils import FeatureSource, FeatureType
 from torch import Tensor
 
+from ..data.interactions import Interactions, Keep, padded_ids
 from ..data.named import fetch_dataset
-from ..data.splitting import TEST, TRAIN, VALID
-from ..data.table import latest_of_repeats
-from .atomic_files import read_atomic_file
+from ..data.reader import read_atomic
+from ..data.splitting import TEST, TIME_PROTOCOLS, TRAIN, VALID
 
 # Columns that travel with the rows through RecBole's filters, out of reach of its rescaling.
-_PART, _RATING, _TIME = "_part", "_rating", "_time"
+_PART, _VALUES, _TIMES = "_part", "_values", "_times"
 
 
-class MergedDataset(Dataset):
-    """A dataset in which no pair repeats. Each tensor below has an entry for each row."""
+class LoadedDataset(Dataset):
+    """RecBole's dataset as a view of `Interactions`. No pair repeats, unless `repeatable`."""
 
-    ratings: Tensor | None = None
-    """As the file has them, whatever `load_col` and `normalize_all` say."""
-    times: Tensor | None = None
-    """In float64, where RecBole keeps float32."""
+    viewed: Interactions
+    """The rows, with the file's own ratings and times whatever `load_col` and the like say."""
     fixed_parts: Tensor | None = None
-    """For a fixed split, the part whose file holds the row."""
+    """Each row's part, where files or times have decided it."""
+    test_rows: Interactions | None = None
+    """Under a protocol by time, all test rows. Those with a new user or item are only here."""
+    n_merged = 0
 
     def _load_data(self, token: str, dataset_path: str) -> None:
-        # RecBole points ml-100k at its bundled copy, but a folder that the user has wins.
-        own = Path(self.config["data_root"], token)
-        folder = own if token != "ml-100k" or any(own.glob("*.inter")) else Path(dataset_path)
-        if not any(folder.glob("*.inter")):
-            fetch_dataset(token, folder)
-        super()._load_data(token, str(folder))
+        if not any(Path(dataset_path).glob("*.inter")):
+            fetch_dataset(token, Path(dataset_path))
+        super()._load_data(token, dataset_path)
 
     def _inter_files(self, token: str, folder: Path) -> dict[int, Path]:
         suffixes = self.config["benchmark_filename"]
         if suffixes is None:
-            if (folder / f"{token}.inter").exists() or not (
-                folder / f"{token}.train.inter"
-            ).exists():
+            present = [s for s in ("train", "valid") if (folder / f"{token}.{s}.inter").exists()]
+            if (folder / f"{token}.inter").exists() or "train" not in present:
                 return {TRAIN: folder / f"{token}.inter"}
-            has_valid = (folder / f"{token}.valid.inter").exists()
-            suffixes = ["train", "valid", "test"] if has_valid else ["train", "test"]
+            suffixes = [*present, "test"]
         suffixes = list(dict.fromkeys(suffixes))  # [train, test, test] must not select on test
         if len(suffixes) not in (2, 3):
             raise ValueError(f"benchmark_filename takes two or three parts, not {suffixes}")
@@ -56,7 +51,7 @@ class MergedDataset(Dataset):
 
     def _load_inter_feat(self, token: str, dataset_path: str) -> None:
         files = self._inter_files(token, Path(dataset_path))
-        frames = [self._read_rows(path) for path in files.values()]
+        frames = [self._read_frame(path) for path in files.values()]
         if len(frames) > 1:
             for part, frame in zip(files, frames, strict=True):
                 frame[_PART] = np.int8(part)
@@ -67,89 +62,132 @@ class MergedDataset(Dataset):
         self.inter_feat = pd.concat(frames, ignore_index=True, copy=False)
         self.benchmark_filename_list = None  # so that RecBole's filters apply to fixed splits too
 
-    def _read_rows(self, path: Path) -> pd.DataFrame:
-        rows, types = read_atomic_file(
-            path, self.config["field_separator"], self.config["encoding"]
-        )
-        ids = [self.uid_field, self.iid_field]
-        for field in ids:
-            if types.get(field) != FeatureType.TOKEN:
-                raise ValueError(f"{path} has no column {field}:token, only {', '.join(types)}")
+    def _read_frame(self, path: Path) -> pd.DataFrame:
         load, unload = self._get_load_and_unload_col(FeatureSource.INTERACTION)
-        wanted = [
-            n for n in types if n in ids or (n in (load or types) and n not in (unload or ()))
-        ]
-        frame = pd.DataFrame({name: rows[name] for name in wanted}, copy=False)
-        for name in wanted:
-            self.set_field_property(name, types[name], FeatureSource.INTERACTION, 1)
-            if types[name] == FeatureType.FLOAT:
-                self.field2bucketnum[name] = 2
-        if sequences := [name for name in wanted if types[name].value.endswith("seq")]:
-            frame[sequences] = self._load_feat(str(path), FeatureSource.INTERACTION)[sequences]
-        for hidden, field in ((_RATING, self.config["RATING_FIELD"]), (_TIME, self.time_field)):
-            if types.get(field) == FeatureType.FLOAT:
-                if np.isinf(rows[field]).any():
-                    raise ValueError(f"{path} has an infinite {field}")
-                frame[hidden] = rows[field]
-        nameless = frame[self.uid_field].isna() | frame[self.iid_field].isna()
-        if nameless.all():
-            raise ValueError(f"{path} has no row with both a user and an item")
-        if nameless.any():
-            self.logger.warning(f"{path}: left out {nameless.sum()} rows without a user or an item")
-            frame = frame[~nameless].copy()
-        return frame
+        fields = {"user": self.uid_field, "item": self.iid_field, "time": self.time_field}
+        file = read_atomic(
+            path,
+            self.config["field_separator"],
+            self.config["encoding"],
+            fields | {"rating": self.config["RATING_FIELD"]},
+            lambda name: (not load or name in load) and name not in (unload or ()),
+        )
+        if left_out := sum(file.summary.left_out.values()):
+            self.logger.warning(f"{path}: left out {left_out} rows without a user or an item")
+        rows = file.rows
+        loaded = file.columns | {
+            self.uid_field: pd.Categorical.from_codes(rows.users.numpy() - 1, rows.user_ids[1:]),
+            self.iid_field: pd.Categorical.from_codes(rows.items.numpy() - 1, rows.item_ids[1:]),
+        }
+        columns = {
+            name: self._declare(name, FeatureType(kind), loaded[name])
+            for name, kind in file.types.items()
+            if name in loaded
+        }
+        for name, column in ((_TIMES, rows.times), (_VALUES, rows.values)):
+            if column is not None:
+                columns[name] = column.numpy()
+        return pd.DataFrame(columns, copy=False)
+
+    def _declare(self, name: str, kind: FeatureType, cells: np.ndarray) -> np.ndarray | pd.Series:
+        """Tell RecBole of a field, and return its cells in the form that RecBole holds them."""
+        length = 1
+        if kind.value.endswith("seq"):
+            cast = float if kind == FeatureType.FLOAT_SEQ else str
+            limit = (self.config["seq_len"] or {}).get(name)
+            split = (filter(None, (c or "").split(self.config["seq_separator"])) for c in cells)
+            cells = pd.Series([np.array([*map(cast, parts)])[:limit] for parts in split])
+            length = max(self.field2seqlen.get(name, 0), *map(len, cells))
+        self.set_field_property(name, kind, FeatureSource.INTERACTION, length)
+        if "float" in kind.value:
+            self.field2bucketnum[name] = 2
+        return cells
+
+    def _filtered_rows(self) -> Interactions:
+        """Return the rows that RecBole's filters have left so far."""
+        frame = self.inter_feat
+        users, items = (frame[field].array for field in (self.uid_field, self.iid_field))
+        return Interactions(
+            torch.from_numpy(users.codes + np.int64(1)).long(),
+            torch.from_numpy(items.codes + np.int64(1)).long(),
+            padded_ids(users.categories.tolist()),
+            padded_ids(items.categories.tolist()),
+            *(_tensor(frame.get(name)) for name in (_TIMES, _VALUES)),
+        )
 
     def _filter_inter_by_user_or_item(self) -> None:
         if self.user_feat is not None or self.item_feat is not None:  # else it only copies the rows
             super()._filter_inter_by_user_or_item()
 
     def _remove_duplication(self) -> None:
-        rows = self.inter_feat
-        users, items = (
-            rows[field].cat.codes.to_numpy() for field in (self.uid_field, self.iid_field)
-        )
-        if latest_of_repeats(users, items, []).all():
+        asked = self.config["rm_dup_inter"]
+        if asked and self.time_field in self.inter_feat and _PART not in self.inter_feat:
+            super()._remove_duplication()  # it also sorts the rows, which decides the split
+        elif asked or not self.config["repeatable"]:
+            self._merge_repeats(asked or ("first" if self._splits_by_time else "last"))
+
+    def _merge_repeats(self, keep: Keep) -> None:
+        rows, parts = self._filtered_rows(), _tensor(self.inter_feat.get(_PART))
+        if (kept := rows.distinct_mask(keep)).all():
             return
-        keeps_first = self.config["rm_dup_inter"] == "first"
-        recency = rows[_TIME].fillna(-np.inf).to_numpy() if _TIME in rows else np.zeros(len(rows))
-        priorities = [np.arange(len(rows)), recency]
-        priorities = [-values for values in priorities] if keeps_first else priorities
-        if _PART in rows:
-            priorities.append(-rows[_PART].to_numpy())
-        keep = latest_of_repeats(users, items, priorities)
-        message = f"merged {(~keep).sum()} repeated rows"
-        if _PART in rows:
-            distinct = len(rows.drop_duplicates([self.uid_field, self.iid_field, _PART]))
-            message += f"; {distinct - keep.sum()} pairs left a later file for an earlier one"
-        self.logger.warning(message)
-        self.inter_feat = rows[keep].copy()
+        message = ""
+        if parts is not None:
+            kept = replace(rows, users=3 * rows.users + parts).distinct_mask(keep)
+            earliest = replace(rows, times=None).take(kept).distinct_mask("first")
+            kept[kept.clone()] = earliest
+            message = f"; {(~earliest).sum()} pairs left a later file for an earlier one"
+        self.n_merged = int((~kept).sum())
+        self.logger.warning(f"merged {self.n_merged} repeated rows{message}")
+        self.inter_feat = self.inter_feat[kept.numpy()].copy()
 
     def _filter_by_inter_num(self) -> None:
         intervals = {str(self.config[f"{side}_inter_num_interval"]) for side in ("user", "item")}
         if intervals - {"None", "[0,inf)"}:  # RecBole counts every row in Python even for these
             super()._filter_by_inter_num()
 
-    def _reset_index(self) -> None:
-        """The last of RecBole's filtering steps: the travelling columns get off here."""
-        super()._reset_index()
-        rows = self.inter_feat
-        self.fixed_parts, self.times, ratings = (
-            torch.tensor(rows.pop(name).to_numpy()) if name in rows else None
-            for name in (_PART, _TIME, _RATING)
-        )
-        self.ratings = None if ratings is None else ratings.float()
-        if self.config["threshold"] and "labeled" not in self.config["eval_args"]["mode"].values():
-            self.logger.warning("threshold labels rows but drops none; val_interval drops them")
+    @property
+    def _splits_by_time(self) -> bool:
+        return self.config["protocol"] in TIME_PROTOCOLS
 
-    def _remap(self, remap_list: list[Any]) -> None:
+    def _set_test_rows_aside(self) -> None:
+        """Split before ids are numbered, so that test rows change no code and no shape."""
+        frame, rows = self.inter_feat, self._filtered_rows()
+        if self.config["protocol"] == "future" and rows.times is None:
+            raise ValueError(f"protocol=future needs the column {self.time_field}:float")
+        if _PART not in frame:
+            frame[_PART] = TIME_PROTOCOLS[self.config["protocol"]](rows).numpy() * np.int8(TEST)
+        is_test = torch.tensor(frame[_PART].to_numpy() == TEST)
+        past, self.test_rows = rows.take(~is_test), rows.take(is_test)
+        is_known = torch.isin(rows.users, past.users) & torch.isin(rows.items, past.items)
+        self.inter_feat = pd.concat([frame[~is_test.numpy()], frame[(is_test & is_known).numpy()]])
+
+    def _data_filtering(self) -> None:
+        super()._data_filtering()
+        if self._splits_by_time:
+            self._set_test_rows_aside()
+            self._reset_index()
+        if self.config["threshold"] and "labeled" not in self.config["eval_args"]["mode"].values():
+            warnings.warn("threshold labels rows but drops none; val_interval does", stacklevel=1)
+
+    def _remap(self, remap_list: list[tuple[pd.DataFrame, str, FeatureType]]) -> None:
         if len(remap_list) != 1 or remap_list[0][0][remap_list[0][1]].dtype != "category":
             super()._remap(remap_list)
             return
-        ((rows, field, _),) = remap_list
-        codes, tokens = rows[field].array.factorize()
-        rows[field] = codes + 1
-        self.field2id_token[field] = ids = np.array(["[PAD]", *np.asarray(tokens)], dtype=object)
+        ((frame, field, _),) = remap_list
+        codes, tokens = frame[field].array.factorize()
+        frame[field] = codes + 1
+        self.field2id_token[field] = ids = padded_ids(np.asarray(tokens).tolist())
         self.field2token_id[field] = dict(zip(ids, range(len(ids)), strict=True))
+
+    def _remap_ID_all(self) -> None:
+        super()._remap_ID_all()
+        frame, fields = self.inter_feat, (self.uid_field, self.iid_field)
+        users, items = (torch.from_numpy(frame[f].to_numpy(np.int64)) for f in fields)
+        user_ids, item_ids = (self.field2id_token[field].astype(object) for field in fields)
+        self.fixed_parts, times, values = (
+            _tensor(frame.pop(name)) if name in frame else None for name in (_PART, _TIMES, _VALUES)
+        )
+        self.viewed = Interactions(users, items, user_ids, item_ids, times, values)
 
     def _fill_nan(self) -> None:
         with (
@@ -158,14 +196,6 @@ class MergedDataset(Dataset):
         ):
             super()._fill_nan()
 
-    def _data_processing(self) -> None:
-        super()._data_processing()
-        digest = hashlib.sha256()
-        for field in (self.uid_field, self.iid_field):
-            digest.update(np.ascontiguousarray(self.inter_feat[field], dtype=np.int64).data)
-            digest.update("\n".join(self.field2id_token[field].tolist()).encode())
-        for column in (self.fixed_parts, self.times, self.ratings):
-            digest.update(b"" if column is None else column.numpy().data)
-        if self.config["restoring"] and self.config["data_digest"] != digest.hexdigest():
-            raise ValueError(f"{self.dataset_name} has changed since the checkpoint was trained")
-        self.config["data_digest"] = digest.hexdigest()
+
+def _tensor(column: pd.Series | None) -> Tensor | None:
+    return None if column is None else torch.from_numpy(column.to_numpy())

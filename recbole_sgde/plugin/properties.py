@@ -20,24 +20,25 @@ def _parsed(path: Path) -> dict[str, Any]:
 
 
 def read(name: str) -> dict[str, Any]:
-    """The contents of `properties/NAME.yaml`; empty where there is no such file."""
+    """Return the contents of `properties/NAME.yaml`; empty where there is no such file."""
     return copy.deepcopy(_parsed(ROOT / f"{name}.yaml"))
 
 
 def names(folder: str) -> list[str]:
+    """Return the names of the files in one folder of `properties/`."""
     return sorted(path.stem for path in (ROOT / folder).glob("*.yaml"))
 
 
-def for_model(model_class: type, dataset: str, protocol: str | None) -> dict[str, Any]:
-    """Model defaults under the dataset's section. A subclass inherits its nearest ancestor's."""
+def layers(model_class: type, dataset: str, protocol: str | None) -> dict[str, dict[str, Any]]:
+    """Return a run's settings by property file, weakest first. A subclass has its ancestors'."""
     lineage = [
         cls.__name__ for cls in model_class.__mro__ if cls.__module__.startswith("recbole_sgde.")
     ]
-    settings: dict[str, Any] = {}
-    for name in reversed(lineage):
-        settings |= read(f"model/{name}")
+    found = {f"model/{name}": read(f"model/{name}") for name in reversed(lineage)}
     file = read(f"dataset/{dataset}")
     sections = file.get("protocols", {}).get(protocol, file.get("models", {}))
     if isinstance(sections, str):  # the name of the fixed split that this protocol imitates
-        sections = read(f"dataset/{sections}")["models"]
-    return settings | (sections.get(lineage[0], {}) if lineage else {})
+        dataset, sections = sections, read(f"dataset/{sections}")["models"]
+    found[f"dataset/{dataset}"] = sections.get(lineage[0], {}) if lineage else {}
+    found[f"protocol/{protocol}"] = read(f"protocol/{protocol}")
+    return {f"properties/{name}.yaml": settings for name, settings in found.items() if settings}

@@ -5,26 +5,40 @@ import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import recbole.data.dataset
 import recbole.trainer
 from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import get_model
 
-from ..models import GraphRecommender
-from .checks import unknown
+from ..errors import UnknownName
+from ..models.autosgde import AutoSGDE
+from ..models.base import GraphRecommender
+from ..models.csgde import CSGDE
+from ..models.gcne import GCNE
+from ..models.gde import GDE
+from ..models.rsgde import RSGDE
+from ..models.sgde import SGDE
 from .dataset import InteractionDataset
 from .trainer import trainer_over
 
 M = TypeVar("M", bound=type)
 
+MODELS = (SGDE, RSGDE, CSGDE, GDE, GCNE, AutoSGDE)
 _GENERAL = "recbole.model.general_recommender."
 _registered: dict[str, type] = {}
 
 
 def register(model_class: M) -> M:
-    """Let RecBole and our commands find a `GeneralRecommender` by name. Works as a decorator."""
+    """Let RecBole and our commands find a `GeneralRecommender` by name. Works as a decorator.
+
+    Args:
+        model_class: Its name must not be that of one of RecBole's models.
+
+    Returns:
+        The same class.
+    """
     name = model_class.__name__
     if not issubclass(model_class, GeneralRecommender):
         raise TypeError(f"{name} is not a GeneralRecommender")
@@ -39,7 +53,7 @@ def register(model_class: M) -> M:
 
 
 def adopt(model_class: type, always: bool = False) -> bool:
-    """Whether a model runs on our dataset and trainer; if so, make sure that it is set up."""
+    """Return whether a model runs on our dataset and trainer; if so, make sure that it is set up."""
     name = model_class.__name__
     if model_class.__module__.startswith(_GENERAL):
         _attach(name)
@@ -55,30 +69,40 @@ def adopt(model_class: type, always: bool = False) -> bool:
 
 
 def model_names() -> list[str]:
+    """Return the names of all models."""
     return [*_registered, *recbole_models()]
 
 
 @functools.cache
 def recbole_models() -> list[str]:
-    """The names of RecBole's own models, read without importing them."""
+    """Return the names of RecBole's own models, read without importing them."""
     folder = Path(recbole.__file__).parent / "properties" / "model"
     return [*(file.stem for file in folder.glob("*.yaml")), "Random"]
 
 
-def find_model(name: str) -> Any:
-    """RecBole answers a mistyped name with an import error from an unrelated package."""
-    if name in _registered:
-        return _registered[name]
-    if name in recbole_models() or _GENERAL + name.lower() in sys.modules:
-        try:
-            return get_model(name)
-        except AttributeError:  # the wrong letter case
-            pass
-    raise unknown("model", name, model_names())
+def find_model(name: str) -> type:
+    """Return the class of a registered model, or of one of RecBole's."""
+    try:
+        return _registered.get(name) or get_model(name)
+    except (ImportError, AttributeError, ValueError):
+        if name in recbole_models():
+            raise
+        # RecBole answers a mistyped name with an import error from an unrelated package.
+        raise UnknownName("model", name, model_names()) from None
+
+
+def attach_models() -> None:
+    """Register our models, and set up RecBole's before any is asked for: a reload never asks."""
+    for model in MODELS:
+        register(model)
+    folder = Path(recbole.__file__).parent / "model" / "general_recommender"
+    for name in recbole_models():
+        if (folder / f"{name.lower()}.py").exists():
+            _attach(name)
 
 
 def _attach(name: str) -> None:
-    """A dataset or trainer that the user has attached for this model stays."""
+    """Give a model our dataset and trainer, unless the user has attached their own."""
     vars(recbole.data.dataset).setdefault(name + "Dataset", InteractionDataset)
     trainer = getattr(recbole.trainer, name + "Trainer", recbole.trainer.Trainer)
     if trainer.__module__ == "recbole.trainer.trainer":

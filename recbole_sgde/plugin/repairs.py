@@ -1,9 +1,9 @@
-"""Every change that makes RecBole run on today's libraries. Each one looks for its fault first."""
+"""What makes RecBole run on today's libraries. Each repair's docstring names its fault."""
 
-import contextlib
+import functools
 import importlib
 import inspect
-import os
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -13,27 +13,26 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import torch
+import wrapt
 from recbole.config import Config
 from recbole.evaluator.collector import Collector, DataStruct
+from recbole.trainer import HyperTuning
+
+from ..linalg.devices import chosen_device
 
 
 def repair_recbole() -> None:
+    """Apply every repair. Those of slow imports wait for the import."""
     repair_ray_import()
     repair_numpy_aliases()
     repair_dok_update()
     repair_collector()
     repair_device_choice()
-    for name in ("recbole.trainer.trainer", "recbole.quick_start.quick_start"):
-        repair_checkpoint_loading(importlib.import_module(name))
-
-
-def repair_model(model_class: type) -> None:
-    """Repairs that wait until a model is asked for, because importing RecBole's models is slow."""
-    module = model_class.__module__
-    if module == "recbole.model.general_recommender.pop":
-        repair_pop(model_class)
-    elif module.startswith("recbole.") and "torch.load(" in inspect.getsource(sys.modules[module]):
-        repair_checkpoint_loading(sys.modules[module])
+    repair_nproc()
+    repair_grid_search()
+    wrapt.register_post_import_hook(
+        lambda module: repair_pop(module.Pop), "recbole.model.general_recommender.pop"
+    )
 
 
 def repair_ray_import() -> None:
@@ -92,16 +91,6 @@ def data_struct(entries: dict[str, Any]) -> DataStruct:
     return struct
 
 
-def chosen_device(settings: Any) -> torch.device:
-    """`gpu_id` counts among the devices that the process can see."""
-    first = str(settings["gpu_id"]).split(",")[0].strip("([ ])")
-    if not (settings["use_gpu"] and first.isdigit() and torch.cuda.is_available()):
-        return torch.device("cpu")
-    if int(first) >= torch.cuda.device_count():
-        raise ValueError(f"gpu_id={first}, but {torch.cuda.device_count()} GPUs are visible")
-    return torch.device("cuda", int(first))
-
-
 def repair_device_choice() -> None:
     """`Config` ignores `use_gpu`, and overwrites CUDA_VISIBLE_DEVICES."""
     original: Callable[[Config], None] = Config._init_device
@@ -114,49 +103,46 @@ def repair_device_choice() -> None:
         if "local_rank" in settings:  # RecBole's own launcher
             original(self)
         else:
-            settings.update(single_spec=True, local_rank=0, device=chosen_device(settings))
+            device = chosen_device(settings["use_gpu"], settings["gpu_id"])
+            gpu_id = ",".join(re.findall(r"\d+", str(settings["gpu_id"])))
+            settings.update(gpu_id=gpu_id, single_spec=True, local_rank=0, device=device)
 
     Config._init_device = init_device
 
 
-def load_checkpoint(file: str | os.PathLike[str], map_location: Any = "cpu") -> dict[str, Any]:
-    """Open one of RecBole's checkpoints, which are pickles, for use on this machine."""
-    checkpoint = torch.load(file, map_location=map_location, weights_only=False)
-    if isinstance(checkpoint, dict) and isinstance(config := checkpoint.get("config"), Config):
-        config["restoring"] = True
-        with contextlib.suppress(ValueError):  # saved on a GPU that this machine lacks
-            config["device"] = torch.device("cpu")
-            config["device"] = chosen_device(config)
-    return checkpoint
+def repair_nproc() -> None:
+    """The processes that `nproc` starts lack these repairs."""
+    # The launcher pickles its target by name. As ours, it brings the plugin along.
+    run_recboles = importlib.import_module("recbole.quick_start").run_recboles
+    run_recboles.__module__ = __name__
+    globals()[run_recboles.__name__] = run_recboles
 
 
-class _TorchForCheckpoints:
-    """The name `torch` in one RecBole module. For everyone else, safe loading stays on."""
+def repair_grid_search() -> None:
+    """`HyperTuning`'s grid stops after ten points without a gain, and fails on newer hyperopt."""
+    original = HyperTuning.__init__
 
-    load = staticmethod(load_checkpoint)
+    @functools.wraps(original)
+    def init(self: HyperTuning, *args: Any, **options: Any) -> None:
+        original(self, *args, **options)
+        given = inspect.signature(original).bind(self, *args, **options).arguments
+        if given.get("algo", "exhaustive") == "exhaustive":
+            if "early_stop" not in given:
+                self.early_stop_fn = None
+            if "default_rng" in inspect.getsource(importlib.import_module("hyperopt.rand")):
+                self.algo = _untried_point
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(torch, name)
+    if not hasattr(original, "__wrapped__"):
+        HyperTuning.__init__ = init
 
 
-def repair_checkpoint_loading(module: ModuleType) -> None:
-    """Checkpoints hold a pickled `Config`, which torch refuses by default since 2.6."""
-    if "weights_only" in inspect.getsource(module):
-        return
-    function = vars(module).get("load_data_and_model")
-    if vars(module).get("torch") is torch:
-        vars(module)["torch"] = _TorchForCheckpoints()
-    elif function and function.__builtins__["__import__"] is __import__:
-        # This function imports torch inside its body, so it gets an import of its own.
-        def import_for_function(name: str, *args: Any) -> Any:
-            return _TorchForCheckpoints() if name == "torch" else __import__(name, *args)
+def _untried_point(new_ids: list[int], domain: Any, trials: Any, seed: int) -> list[Any]:
+    from hyperopt import rand
 
-        outer = vars(module)["__builtins__"]  # a function takes its builtins when it is made
-        vars(module)["__builtins__"] = {**outer, "__import__": import_for_function}
-        repaired = type(function)(function.__code__, vars(module))
-        vars(module)["__builtins__"] = outer
-        for holder in (module, sys.modules["recbole.quick_start"]):
-            vars(holder)["load_data_and_model"] = repaired
+    tried = [trial["misc"]["vals"] for trial in trials.trials]
+    attempts = range(seed, seed + 100 * (len(tried) + 1))
+    points = (rand.suggest(new_ids, domain, trials, attempt) for attempt in attempts)
+    return next((point for point in points if point[0]["misc"]["vals"] not in tried), [])
 
 
 def repair_pop(pop: Any) -> None:

@@ -54,6 +54,10 @@ class Scorer(ABC):
     def similarity_vectors(self) -> Tensor:
         """Return (items, d) vectors whose cosines say which items are alike."""
 
+    def coverage(self) -> tuple[Tensor, Tensor]:
+        """Return (users,) and (items,) masks of those that the model knows anything about."""
+        return self.graph.lengths > 0, self.graph.column_sums() > 0
+
     @abstractmethod
     def arrays(self) -> dict[str, Tensor]:
         """Return, by name, all that `from_arrays` needs besides the rows."""

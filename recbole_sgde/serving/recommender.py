@@ -1,10 +1,13 @@
 """The fitted model that an engineer holds: their ids in, tables out."""
 
+from __future__ import annotations
+
+import os
 import warnings
-from collections.abc import Iterable, Iterator
-from dataclasses import fields
-from functools import cache, cached_property
-from typing import Any, Literal, Self
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,22 +15,30 @@ import torch
 from torch import Tensor
 
 from ..data.files import FilePath
-from ..data.table import ReadOptions, Source, read_table
-from ..data.values import id_text
-from ..experiments import fitting
-from ..linalg.ranking import ItemIndex
+from ..data.interactions import Interactions
+from ..linalg.devices import chosen_device
+from ..linalg.ranking import NO_ITEM, ItemIndex
 from ..linalg.sparse import Csr
-from ..models import FactorRecommender
+from ..scorers.base import Ranked
+from ..scorers.factors import FactorScorer
+from ..scorers.popularity import popular_where
+from . import saved
+from .ids import Id, IdIndex, Ids, sample
 
-Id = str | int
-Ids = Id | Iterable[Id]
+if TYPE_CHECKING:
+    from ..data.reader import Source
+
 Unknown = Literal["error", "skip", "popular"]
-_ROWS_AT_ONCE = 1 << 20
-_NOBODY = 0  # RecBole's padding row stands in for an unknown user
+ROWS_AT_ONCE = 1 << 20
 
 
 class Recommender:
-    """Recommendations by your own ids, which come back as text.
+    """Recommendations by your own ids, which come back as text. It is safe in threads.
+
+    Attributes:
+        quality: Metrics on held-out rows: the model's first, then the baselines'.
+        protocol: Which rows were held out: "future", "next-item", or "none" for random ones.
+        summary: How many rows were read, merged and left out.
 
     >>> import pandas as pd
     >>> table = pd.DataFrame({"user": list("aabbbc"), "item": list("xyxyzx")})
@@ -35,15 +46,16 @@ class Recommender:
     ['z']
     """
 
-    def __init__(self, fitted: fitting.Fitted) -> None:
-        self._fitted, self._seen = fitted, fitted.seen
-        self.model = fitted.model
-        self.quality = fitted.quality
-        """Metrics on held-out rows, for the model and for popularity."""
-        self.summary = fitted.summary
-        """How many rows were read, merged and left out."""
-        self._users = _Ids("user", fitted.rows.field2id_token[fitted.rows.uid_field])
-        self._items = _Ids("item", fitted.rows.field2id_token[fitted.rows.iid_field])
+    def __init__(self, fitted: saved.Fitted) -> None:
+        self.quality, self.protocol, self.summary = fitted.quality, fitted.protocol, fitted.summary
+        self._fitted, self._scorer = fitted, fitted.scorer
+        self._device = fitted.scorer.graph.device
+        is_same = fitted.seen is fitted.rows
+        self._seen = self._scorer.graph if is_same else fitted.seen.to_csr(self._device)
+        self._users = IdIndex("user", fitted.rows.user_ids)
+        self._items = IdIndex("item", fitted.rows.item_ids)
+        covered_users, self._covered_items = self._scorer.coverage()
+        self._uncovered_users = ~covered_users.cpu().numpy()
 
     @classmethod
     def fit(
@@ -51,17 +63,23 @@ class Recommender:
     ) -> Self:
         """Measure quality on held-out rows, then fit on all of them.
 
-        `data` is a path, a DataFrame or a SciPy matrix. `options` are those of `ReadOptions`,
-        such as `user_column`, and the model's settings, such as `seed` or `use_gpu`.
+        Args:
+            data: A path or a list of paths, a folder of Parquet parts, a pandas, Polars or Arrow
+                table, a DuckDB relation, or a SciPy sparse matrix.
+            model: One of this package's models, or a subclass of one.
+            progress: Whether to show the epochs on a terminal.
+            **options: `protocol` ("future", "next-item" or "none"; by default "future" where
+                there are times), how to read the table, such as `user_column`, and the model's
+                settings, such as `seed` or `use_gpu`.
         """
-        reading = {f.name: options.pop(f.name) for f in fields(ReadOptions) if f.name in options}
-        table = read_table(data, ReadOptions(**reading))
-        return cls(fitting.fit_table(table, model, options, progress))
+        from ..experiments.fitting import fit_table
+
+        return cls(fit_table(data, model, options, progress))
 
     @classmethod
-    def load(cls, path: FilePath, **settings: Any) -> Self:
-        """Open a file from `save`. `use_gpu` and `gpu_id` choose the device."""
-        return cls(fitting.load(path, settings))
+    def load(cls, path: FilePath, *, use_gpu: bool = True, gpu_id: int | str = 0) -> Self:
+        """Open a file that `save` wrote, on the GPU `gpu_id` if there is one and `use_gpu`."""
+        return cls(saved.load(path, chosen_device(use_gpu, gpu_id)))
 
     @classmethod
     def from_checkpoint(
@@ -70,20 +88,45 @@ class Recommender:
         *,
         exclude_test_rows: bool = False,
         data_path: FilePath | None = None,
-        **settings: Any,
+        use_gpu: bool | None = None,
+        gpu_id: int | str | None = None,
     ) -> Self:
-        """An experiment's model. A checkpoint is a pickle: open only those that you trust."""
-        return cls(fitting.from_checkpoint(path, exclude_test_rows, data_path, settings))
+        """Open an experiment's model. A checkpoint is a pickle: open only those that you trust.
+
+        Args:
+            path: The checkpoint. Its dataset is read again.
+            exclude_test_rows: Whether users' test items are hidden too, as for deployment.
+            data_path: The folder of datasets, if it has moved.
+            use_gpu, gpu_id: The device. By default, the experiment's settings choose it.
+        """
+        from ..experiments.fitting import from_checkpoint
+
+        return cls(from_checkpoint(path, exclude_test_rows, data_path, use_gpu, gpu_id))
 
     def save(self, path: FilePath) -> None:
-        fitting.save(self._fitted, path)
+        """Write the model, with its ids and rows, as one file at `path`."""
+        saved.save(self._fitted, path)
+
+    def evaluate(self, data: Source, **options: Any) -> saved.Quality:
+        """Return metrics in the form of `quality`, on rows that came after the fit.
+
+        Args:
+            data: A table, as for `fit`. Pairs that the model has seen are left out, and an item
+                that it does not know is a miss.
+            **options: How to read the table.
+        """
+        from ..experiments.fitting import evaluate_table
+
+        return evaluate_table(self._fitted, data, options)
 
     @property
     def users(self) -> list[str]:
+        """The ids of all users."""
         return self._users.texts[1:].tolist()
 
     @property
     def items(self) -> list[str]:
+        """The ids of all items."""
         return self._items.texts[1:].tolist()
 
     def recommend(
@@ -95,9 +138,17 @@ class Recommender:
         deny: Ids | None = None,
         unknown: Unknown = "error",
     ) -> pd.DataFrame:
-        """Columns user, item, score and rank: up to k items that each user does not have.
+        """Return up to k items that each user does not have.
 
-        No `users` means all. An unknown user is an error, is skipped, or gets popular items.
+        Args:
+            users: One id or several. None means all users.
+            k: The length of each list.
+            allow: Recommend only these items.
+            deny: Never recommend these items.
+            unknown: Whether an unknown user is an error, is skipped, or gets trending items.
+
+        Returns:
+            Columns user, item, score and rank.
         """
         frames = list(self.recommend_in_chunks(users, k, allow=allow, deny=deny, unknown=unknown))
         return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
@@ -111,177 +162,153 @@ class Recommender:
         deny: Ids | None = None,
         unknown: Unknown = "error",
     ) -> Iterator[pd.DataFrame]:
-        """The rows of `recommend`, about a million at a time."""
+        """Yield the rows of `recommend`, which has the same arguments, a million at a time."""
         k, allowed = self._capped(k), self._allowed(allow, deny)
+        if unknown not in ("error", "skip", "popular"):
+            raise ValueError(f"unknown is error, skip or popular, not {unknown!r}")
         if users is None:
             names, codes = self._users.texts[1:], np.arange(1, len(self._users.texts))
         else:
-            names, codes = self._users.look_up(users, unknown)
-        step = max(1, _ROWS_AT_ONCE // k)
+            names, codes = (self._users.require if unknown == "error" else self._users.look_up)(users)
+        if unknown == "skip":
+            names, codes = names[codes > 0], codes[codes > 0]
+        step = max(1, ROWS_AT_ONCE // k)
         for at in range(0, max(len(codes), 1), step):
             ranked = self._rank(codes[at : at + step], k, allowed)
-            yield self._frame(*ranked, user=names[at : at + step])
+            yield self._frame(ranked, user=names[at : at + step])
 
     def recommend_for(
-        self, history: Ids, k: int = 10, *, allow: Ids | None = None, deny: Ids | None = None
+        self,
+        history: Ids | Source,
+        k: int = 10,
+        *,
+        allow: Ids | None = None,
+        deny: Ids | None = None,
+        **options: Any,
     ) -> pd.DataFrame:
-        """Columns item, score and rank, for someone new. Unknown items are ignored with a warning,
-        and an empty history gets popular items."""
+        """Return up to k items for someone new, or for each of several sessions.
+
+        Args:
+            history: Item ids, oldest first. Or a table, or a `Path` to one, with a column for the
+                session or user, the item and optionally the time. Unknown items are ignored with
+                a warning, and an empty history gets trending items.
+            k, allow, deny: As for `recommend`.
+            **options: How to read a table.
+
+        Returns:
+            Columns item, score and rank; for a table of sessions, after a column user.
+        """
         k, allowed = self._capped(k), self._allowed(allow, deny)
-        names, codes = self._items.look_up(history, "popular")
-        if len(codes) and not codes.any():
-            raise ValueError(f"no item of the history is known: {names[:5].tolist()}")
+        if isinstance(history, os.PathLike) or hasattr(history, "columns") or options:
+            from ..data.reader import read_sessions
+
+            given, is_named = read_sessions(history, options)
+            names, codes = self._items.look_up(given.item_ids)
+            names, codes, items = names[1:], codes[1:], torch.from_numpy(codes)[given.items]
+            given = replace(given, users=given.users - 1, user_ids=given.user_ids[1:])
+            given = replace(given, items=items, item_ids=self._items.texts)
+            self._items.require_any(names, "the history")
+        else:
+            names, codes = self._items.require_any(history, "the history")
+            items, is_named = torch.from_numpy(codes), False
+            given = Interactions(torch.zeros_like(items), items, np.array([""]), self._items.texts)
         if not codes.all():
-            warnings.warn(f"ignored unknown items: {names[codes == 0][:5].tolist()}", stacklevel=2)
-        items = self._tensor(codes[codes > 0])
-        row = Csr.from_pairs(torch.zeros_like(items), items, (1, self.model.n_items))
-        if not row.nnz:
-            return self._frame(*self._popular(k, row, allowed))
-        return self._frame(*self.model.rank_histories(row, k, row, allowed))
+            warnings.warn(f"ignored unknown items: {sample(names[codes == 0])}", stacklevel=2)
+        histories = given.take((given.items > 0) & given.distinct_mask("first"))
+        seen = histories.to_csr(self._device)
+        uncovered = seen.where(self._covered_items[seen.indices]).lengths == 0
+        ranked = self._scorer.rank_histories(histories, k, seen, allowed)
+        ranked = popular_where(uncovered, ranked, self._fitted.trending, seen, allowed)
+        return self._frame(ranked, **({"user": histories.user_ids} if is_named else {}))
 
     def similar_items(self, items: Ids, k: int = 10) -> pd.DataFrame:
-        """Columns query, item, score and rank. The score is a cosine."""
-        names, codes = self._items.look_up(items, "error")
+        """Return up to k items like each of `items`: none for one that the model cannot place.
+
+        Returns:
+            Columns query, item, score and rank. The score is a cosine.
+        """
+        names, codes = self._items.require(items)
         queries = self._tensor(codes)
-        rows = torch.arange(len(queries), device=queries.device)
-        themselves = Csr.from_pairs(rows, queries, (len(queries), self.model.n_items))
+        rows = torch.arange(len(queries), device=self._device)
+        themselves = Csr.from_pairs(rows, queries, (len(queries), self._seen.n_columns))
         directions, index = self._directions
-        return self._frame(
-            *index.search(directions[queries], self._capped(k), themselves), query=names
-        )
+        scores, found = index.search(directions[queries], self._capped(k), themselves)
+        found = found.masked_fill(~self._covered_items[queries, None], NO_ITEM)
+        return self._frame((scores, found), query=names)
 
     def explain(self, user: Id, item: Id, k: int = 10) -> pd.DataFrame:
-        """Columns item, contribution and rank: the user's items that most raise `item`'s score."""
-        (row,), (target,) = (
-            self._users.look_up(user, "error")[1],
-            self._items.look_up(item, "error")[1],
-        )
-        history = self.model.graph.row_range(int(row), int(row) + 1)
-        shares, places = self.model.contributions(history, int(target)).topk(
-            min(self._capped(k), history.nnz)
-        )
-        frame = self._frame(shares[None], history.indices[places][None])
+        """Return up to k of `user`'s items that most raise the score of `item`.
+
+        Returns:
+            Columns item, contribution and rank.
+        """
+        (row,), (target,) = self._users.require(user)[1].tolist(), self._items.require(item)[1]
+        history = self._scorer.graph.row_range(row, row + 1)
+        length = 0 if self._uncovered_users[row] else min(self._capped(k), history.nnz)
+        shares, places = self._scorer.contributions(row, int(target)).topk(length)
+        frame = self._frame((shares[None], history.indices[places][None]))
         return frame.rename(columns={"score": "contribution"})
 
     def user_vectors(self) -> pd.DataFrame:
-        """A row for each user, indexed by id. Dot products with `item_vectors` are the scores."""
-        return self._vectors(0, self._users)
+        """Return a row for each user, by id. Dot products with `item_vectors` are the scores."""
+        return _vector_frame(self._factors().user_vectors, self._users)
 
     def item_vectors(self) -> pd.DataFrame:
-        """A row for each item, indexed by id."""
-        return self._vectors(1, self._items)
+        """Return a row for each item, by id."""
+        return _vector_frame(self._factors().item_vectors, self._items)
 
     def __repr__(self) -> str:
-        sizes = f"{self.model.n_users - 1:,} users, {self.model.n_items - 1:,} items"
-        return (
-            f"<Recommender {type(self.model).__name__}: {sizes}; held-out quality {self.quality}>"
-        )
+        sizes = f"{len(self._users.texts) - 1:,} users, {len(self._items.texts) - 1:,} items"
+        return f"<Recommender {self._fitted.model}: {sizes}; held-out quality {self.quality}>"
 
-    def _rank(self, codes: np.ndarray, k: int, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
-        users, team = self._tensor(codes), self.model.team
-        if team.size == 1 and len(codes) and codes.all():
-            return self.model.rank(users, k, self._seen[users], allowed)
-        # Each process fills in its own users, and a sum puts the lists together.
-        scores = torch.zeros(len(users), k, device=users.device)
-        items = torch.zeros_like(scores, dtype=torch.long)
-        known, strangers = (
-            team.owns(users) & (users != _NOBODY),
-            team.owns(users) & (users == _NOBODY),
-        )
-        rows = team.local(users)
-        if known.any():
-            scores[known], items[known] = self.model.rank(
-                users[known], k, self._seen[rows[known]], allowed
-            )
-        if not codes.all():  # in every process, because they count the items together
-            scores[strangers], items[strangers] = self._popular(
-                k, self._seen[rows[strangers]], allowed
-            )
-        return team.all_reduce(scores), team.all_reduce(items)
+    def _rank(self, codes: np.ndarray, k: int, allowed: Tensor | None) -> Ranked:
+        users, uncovered = self._tensor(codes), self._uncovered_users[codes]
+        seen = self._seen[users]
+        ranked = self._scorer.rank(users, k, seen, allowed)
+        if not uncovered.any():
+            return ranked
+        return popular_where(self._tensor(uncovered), ranked, self._fitted.trending, seen, allowed)
 
-    def _popular(self, k: int, exclude: Csr, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
-        counts = self._item_counts
-        return fitting.rank_by_popularity(
-            counts, k, exclude, counts > 0 if allowed is None else allowed
-        )
-
-    def _frame(self, scores: Tensor, items: Tensor, **owners: np.ndarray) -> pd.DataFrame:
-        codes = items.cpu().numpy()
+    def _frame(self, ranked: Ranked, **owners: np.ndarray) -> pd.DataFrame:
+        scores, codes = (part.cpu().numpy() for part in ranked)
         rows, places = np.nonzero(codes > 0)
         columns = {name: texts[rows] for name, texts in owners.items()}
         columns["item"] = self._items.texts[codes[rows, places]]
-        columns["score"] = scores.cpu().numpy()[rows, places]
+        columns["score"] = scores[rows, places]
         columns["rank"] = places + 1
-        # The public constructor's checks would take as long as ranking one user does.
-        return pd.DataFrame._from_arrays(
-            list(columns.values()),
-            _header(*columns).view(),
-            pd.RangeIndex(len(rows)),
-            verify_integrity=False,
-        )
+        return pd.DataFrame(columns, copy=False)
 
     def _allowed(self, allow: Ids | None, deny: Ids | None) -> Tensor | None:
         if allow is None and deny is None:
             return None
-        allowed = np.full(self.model.n_items, allow is None)
-        for listed, verdict in ((allow, True), (deny, False)):
+        allowed = np.full(self._seen.n_columns, allow is None)
+        for name, listed, verdict in (("allow", allow, True), ("deny", deny, False)):
             if listed is not None:
-                allowed[self._items.look_up(listed, "skip")[1]] = verdict
+                allowed[self._items.require_any(listed, name)[1]] = verdict
         allowed[0] = False
         return self._tensor(allowed)
 
     def _capped(self, k: int) -> int:
         if not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"k must be a positive integer, not {k!r}")
-        return min(int(k), self.model.n_items - 1)
+        return min(int(k), self._seen.n_columns - 1)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.model.device)
-
-    @cached_property
-    def _item_counts(self) -> Tensor:
-        return self.model.team.all_reduce(self._seen.indices.bincount(minlength=self.model.n_items))
+        return torch.from_numpy(array).to(self._device)
 
     @cached_property
     def _directions(self) -> tuple[Tensor, ItemIndex]:
-        directions = torch.nn.functional.normalize(self.model.similarity_vectors())
-        return directions, ItemIndex(directions, self._allowed(None, []))
+        directions = torch.nn.functional.normalize(self._scorer.similarity_vectors())
+        return directions, ItemIndex(directions, self._covered_items)
 
-    def _vectors(self, side: int, ids: "_Ids") -> pd.DataFrame:
-        if not isinstance(self.model, FactorRecommender):
+    def _factors(self) -> FactorScorer:
+        if not isinstance(self._scorer, FactorScorer):
             raise ValueError(
-                f"the scores of {type(self.model).__name__} are not dot products: "
+                f"the scores of {self._fitted.model} are not dot products: "
                 'for vectors, fit with model="SGDE"'
             )
-        vectors = self.model.vectors[side][1:].cpu().numpy()
-        return pd.DataFrame(vectors, pd.Index(ids.texts[1:], name=ids.kind), copy=True)
+        return self._scorer
 
 
-@cache
-def _header(*names: str) -> pd.Index:
-    return pd.Index(names)
-
-
-class _Ids:
-    """The texts of users or items by code, and their codes by text. Code 0 is padding."""
-
-    def __init__(self, kind: str, texts: np.ndarray) -> None:
-        self.kind, self.texts = kind, np.asarray(texts, dtype=object)
-        self.codes = {text: code for code, text in enumerate(self.texts.tolist()) if code}
-
-    def look_up(self, ids: Ids, unknown: Unknown) -> tuple[np.ndarray, np.ndarray]:
-        """Texts and codes. Under "popular", an unknown id stays, with code 0."""
-        if unknown not in ("error", "skip", "popular"):
-            raise ValueError(f"unknown is error, skip or popular, not {unknown!r}")
-        if getattr(ids, "ndim", 1) > 1:
-            raise ValueError(f"give {self.kind}s as a list or a single column, not as a table")
-        listed: Any = ids.tolist() if isinstance(ids, Tensor) else ids
-        several = isinstance(listed, Iterable) and not isinstance(listed, str)
-        texts = [id_text(value) for value in (listed if several else [listed])]
-        missing = [text for text in texts if text not in self.codes]
-        if missing and unknown == "error":
-            raise ValueError(f"unknown {self.kind}: {', '.join(map(repr, missing[:5]))}")
-        if unknown == "skip":
-            texts = [text for text in texts if text in self.codes]
-        codes = [self.codes.get(text, 0) for text in texts]
-        return np.array(texts, dtype=object), np.array(codes, dtype=np.int64)
+def _vector_frame(vectors: Tensor, ids: IdIndex) -> pd.DataFrame:
+    return pd.DataFrame(vectors[1:].cpu().numpy(), pd.Index(ids.texts[1:], name=ids.kind), copy=True)
