@@ -1,0 +1,44 @@
+"""What became of a table's rows."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Every row that was read is merged, left out or kept.
+
+    Attributes:
+        columns: The name of the column that plays each role.
+        read: The number of rows in the source.
+        merged: How many of them repeated a pair.
+        left_out: How many were dropped, by reason.
+        users, items: The numbers of distinct ids in the kept rows.
+        samples: A user's and an item's id, by role, which show a wrong column at a glance.
+        missing_times: How many kept rows have no time, where there is a time column.
+    """
+
+    columns: dict[str, str]
+    read: int
+    merged: int
+    left_out: dict[str, int]
+    users: int
+    items: int
+    samples: dict[str, str] = field(default_factory=dict)
+    missing_times: int = 0
+
+    @property
+    def kept(self) -> int:
+        """The number of rows that remain."""
+        return self.read - self.merged - sum(self.left_out.values())
+
+    def __str__(self) -> str:
+        roles = ", ".join(f"{role} = {name}" for role, name in self.columns.items())
+        reasons = "".join(f", {count:,} {reason}" for reason, count in self.left_out.items())
+        like = {role: f" (such as {text[:60]!r})" for role, text in self.samples.items()}
+        untimed = f"; {self.missing_times:,} have no time" if self.missing_times else ""
+        return (
+            f"Read {self.read:,} rows ({roles}); merged {self.merged:,} repeated; "
+            f"left out {sum(self.left_out.values()):,}{reasons}.\n"
+            f"Kept {self.kept:,} interactions of {self.users:,} users{like.get('user', '')} "
+            f"and {self.items:,} items{like.get('item', '')}{untimed}."
+        )
