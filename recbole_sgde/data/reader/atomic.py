@@ -112,7 +112,9 @@ def _floats(column: pd.Series) -> np.ndarray:
 
 
 def _texts(column: pd.Series) -> np.ndarray:
-    return np.array([*column.cat.categories, None], dtype=object)[column.cat.codes]
+    return np.array([text or None for text in column.cat.categories], dtype=object)[
+        column.cat.codes
+    ]
 
 
 def write_inter(rows: Interactions, path: FilePath) -> None:

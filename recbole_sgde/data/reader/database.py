@@ -2,16 +2,30 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Cursor
+    from duckdb import DuckDBPyRelation as Relation
+
+_AS_TEXT = ("hugeint", "uhugeint", "uuid", "blob", "time", "enum")
+_TIMESTAMPS = ("date", "timestamp", "timestamp_s", "timestamp_ns", "timestamp with time zone")
+_CONVERSIONS = {
+    # So that no row needs a Python string: short text as its bytes, other text as a negative hash.
+    "key": "CASE WHEN strlen({0}) <= 8 AND {0} BETWEEN ' ' AND '~' THEN encode({0})::BIT::BIGINT "
+    "WHEN {0} != '' THEN -1 - (hash({0}) >> 1)::BIGINT ELSE 0 END",
+    "number": "coalesce(try_cast({0} AS DOUBLE), if({0} != 'NA', 'inf', 'nan')::DOUBLE)",
+    "decimal": "if({0} = trunc({0}), {0}::HUGEINT::VARCHAR, {0}::VARCHAR)",
+    **dict.fromkeys(_AS_TEXT, "{0}::VARCHAR"),
+    **dict.fromkeys(_TIMESTAMPS, "make_timestamp(epoch_us({0}))"),
+}
 
 
 class QueryError(ValueError):
@@ -56,48 +70,39 @@ def file_arguments(path: Path) -> str:
     return f"{literal(glob.escape(str(path.absolute())))}, hive_partitioning = false"
 
 
-def fetch(
-    cursor: "Cursor", source: str, columns: Mapping[str, str], numeric: Collection[str] = ()
-) -> dict[str, pd.Series]:
-    """Scan a source once, and return some of its columns in its order.
+def fetch(query: "Relation", numeric: Collection[str] = ()) -> dict[str, pd.Series]:
+    """Return the columns of a query, which is run again if it has long text.
 
-    Args:
-        cursor: From `connect`.
-        source: SQL that can follow FROM.
-        columns: The SQL of each column, by a key of the caller's.
-        numeric: The keys whose text becomes floats if all of it can. Other text is categorical.
+    Text becomes floats in the `numeric` columns, if all of it can, and categories in the others,
+    with "" for a blank.
     """
-    import duckdb
+    kinds = {name: kind.id for name, kind in zip(query.columns, query.types, strict=True)}
+    texts = [name for name, kind in kinds.items() if kind == "varchar"]
+    kinds |= {name: "number" if name in numeric else "key" for name in texts}
+    converted = (_CONVERSIONS.get(kinds[name], "{0}").format(f'"{name}"') for name in kinds)
+    frame = query.project(", ".join(f"{sql} AS c{at}" for at, sql in enumerate(converted))).df()
+    columns = {name: frame[column] for name, column in zip(kinds, frame, strict=True)}
 
-    chosen = ", ".join(f"{sql} AS c{at}" for at, sql in enumerate(columns.values()))
-    cursor.execute(f"CREATE TEMP TABLE cells AS SELECT {chosen} FROM {source}")
-    table, fetched = cursor.table("cells"), {}
-    for key, name, kind in zip(columns, table.columns, table.types, strict=True):
-        sql = name
-        if kind.id.startswith(("timestamp", "date")):
-            sql = f"make_timestamp(epoch_us({name}))"  # in UTC
-        elif kind.id == "decimal":
-            sql = f"if({name} = trunc({name}), {name}::HUGEINT::VARCHAR, {name}::VARCHAR)"
-        elif kind.id in ("hugeint", "uhugeint", "uuid", "blob", "time", "enum"):
-            sql = f"{name}::VARCHAR"
-        elif kind.id == "varchar" and key not in numeric:
-            fetched[key] = _categorical(cursor, name)
-        elif kind.id == "varchar":
-            with suppress(duckdb.ConversionException):
-                fetched[key] = table.project(f"{name}::DOUBLE").df().iloc[:, 0]
-        if key not in fetched:
-            fetched[key] = table.project(sql).df().iloc[:, 0]
-    return fetched
-
-
-def _categorical(cursor: "Cursor", name: str) -> pd.Series:
-    """Fetch the rows as hashes, so that only the distinct texts become Python strings."""
-    known = cursor.sql(
-        f"SELECT hash(text) AS key, text FROM (SELECT DISTINCT {name} AS text FROM cells) "
-        "WHERE text IS NOT NULL"
-    ).fetchnumpy()
-    keys = pd.Index(known["key"])
-    if not keys.is_unique:
-        return cursor.sql(f"SELECT {name} FROM cells").df().iloc[:, 0].astype("category")
-    hashes = cursor.sql(f"SELECT hash({name}) AS key FROM cells").fetchnumpy()["key"]
-    return pd.Series(pd.Categorical.from_codes(keys.get_indexer(hashes), known["text"]))
+    # Without a hint pandas makes a hash table for every row, which leaves the cache.
+    keys = {
+        name: pd.factorize(columns[name].to_numpy(), size_hint=1)
+        for name in texts
+        if name not in numeric
+    }
+    spelled: dict[int, str] = {}
+    if hashed := ", ".join(f'"{name}"' for name in keys if (keys[name][1] < 0).any()):
+        distinct = query.project(f"unnest([{hashed}]) AS text").distinct().filter("text != ''")
+        pairs = distinct.project(_CONVERSIONS["key"].format("text") + ", text").fetchall()
+        spelled = dict(pairs)
+        if len(spelled) < len(pairs):
+            raise ValueError("two of its ids have the same 63-bit hash: pass it as a DataFrame")
+    for name, (codes, distinct_keys) in keys.items():
+        words = [
+            spelled[key] if key < 0 else key.to_bytes(8).lstrip(b"\0").decode()
+            for key in distinct_keys.tolist()
+        ]
+        columns[name] = pd.Series(pd.Categorical.from_codes(codes, words, validate=False))
+    for name in texts:
+        if name in numeric and np.isinf(columns[name]).any():
+            columns[name] = query.project(f'"{name}"').df()[name]
+    return columns

@@ -95,6 +95,7 @@ class Delimited:
     ) -> dict[str, pd.Series]:
         quote, escape = map(literal, _QUOTES[quoting])
         types = ", ".join(f"c{at}: 'VARCHAR'" for at in range(self.width))
+        chosen = ", ".join(f'{sql} AS "{key}"' for key, sql in columns.items())
         dialect = (
             f"auto_detect = false, header = false, compression = 'none', skip = {self.skip}, "
             f"delim = {literal(self.separator)}, quote = {quote}, escape = {escape}, "
@@ -103,8 +104,8 @@ class Delimited:
 
         def scan(path: Path) -> dict[str, pd.Series]:
             with connect() as cursor:
-                source = f"read_csv({file_arguments(path)}, {dialect}) {rest}"
-                return fetch(cursor, source, columns, numeric)
+                query = f"SELECT {chosen} FROM read_csv({file_arguments(path)}, {dialect}) {rest}"
+                return fetch(cursor.sql(query), numeric)
 
         try:
             return scan(self.path)

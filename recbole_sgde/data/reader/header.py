@@ -56,6 +56,8 @@ def find_layout(rows: Rows, choices: Choices, header: bool | None) -> tuple[Layo
 
 def _roles_named(row: Sequence[str], choices: Choices) -> int:
     """Count the roles that a row names. A single such word may be data, as in `2,Time`."""
+    if len(row) < 2 or not any(map(str.isalpha, "".join(row)[:200])):
+        return 0
     count = sum(
         bool(candidates(role, None if is_position(choice) else choice, row))
         for role, choice in choices.items()

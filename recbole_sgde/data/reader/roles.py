@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 Choices = Mapping[str, str | int | None]
@@ -48,6 +49,7 @@ def show(cells: Sequence[str]) -> str:
     return text if len(text) < 160 else text[:160] + " ...]"
 
 
+@lru_cache(maxsize=1024)
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", re.sub(r":(token|float)(_seq)?$", "", name.strip()).lower())
 

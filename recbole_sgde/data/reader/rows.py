@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from ..files import FilePath
-from ..interactions import Interactions, padded_ids
+from ..interactions import Interactions, Keep, padded_ids
 from ..summary import Summary
 from .options import ReadOptions
 from .plain import naming
@@ -62,9 +62,21 @@ def read_interactions(
                 names["time"] += " + " + names.pop("clock")
             rows = replace(rows, times=torch.from_numpy(times))
     unmerged = len(rows)
-    if keep != "all" and not (mask := rows.distinct_mask(keep)).all():
-        rows = rows.take(mask.nonzero().squeeze(1)).compact()
+    rows = rows if keep == "all" else _merged(rows, keep)
     return rows, summarize(rows, names, left_out, unmerged - len(rows))
+
+
+def _merged(rows: Interactions, keep: Keep) -> Interactions:
+    """Return one row of each pair. Only the rows of repeated pairs are sorted by time."""
+    pairs = rows.items.add(rows.users, alpha=len(rows.item_ids)).numpy()
+    ordered = np.sort(pairs)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
+        return rows
+    kept = torch.from_numpy(~pd.Index(pairs).isin(repeated))
+    rivals = (~kept).nonzero().squeeze(1)
+    kept[rivals] = rows.take(rivals).distinct_mask(keep)
+    return rows.take(kept.nonzero().squeeze(1)).compact()
 
 
 def read_titles(
@@ -91,7 +103,7 @@ def number_rows(table: Table) -> tuple[Interactions, np.ndarray | slice, dict[st
         texts[role] = np.array([*texts_of(values, table.untyped), ""], dtype=object)  # -1 is ""
 
     def rows_with(role: str, text: str) -> np.ndarray:
-        return (texts[role] == text)[codes[role]]
+        return (texts[role] == text).take(codes[role])
 
     is_header = np.zeros(len(codes["user"]), dtype=bool)
     if table.untyped:
@@ -122,11 +134,9 @@ def number_rows(table: Table) -> tuple[Interactions, np.ndarray | slice, dict[st
 
 def _number(codes: np.ndarray, texts: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
     """Number ids from 1 as they first appear. Codes with the same text are one id."""
-    order = pd.unique(codes)
+    codes, order = pd.factorize(codes, size_hint=len(texts))
     numbers, ids = pd.factorize(texts[order])
-    renumbered = np.zeros(len(texts), dtype=np.int64)
-    renumbered[order] = numbers + 1
-    return torch.from_numpy(renumbered[codes]), padded_ids(ids)
+    return torch.from_numpy((numbers + 1).take(codes)), padded_ids(ids)
 
 
 def summarize(

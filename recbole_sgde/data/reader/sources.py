@@ -142,29 +142,31 @@ def _load_query(query: str, choices: Choices, options: ReadOptions, stream: Any 
         if stream is not None:
             cursor.register(query, stream)
         layout = from_names(cursor.sql(f"FROM {query}").columns, choices)
-        columns = {role: f"#{at + 1}" for role, at in layout.positions.items()}
-        return _typed(fetch(cursor, query, columns, _numeric(options)), layout)
+        chosen = ", ".join(f'#{at + 1} AS "{role}"' for role, at in layout.positions.items())
+        cursor.execute(f"CREATE TEMP TABLE cells AS SELECT {chosen} FROM {query}")  # one pass
+        return _typed(fetch(cursor.table("cells"), _numeric(options)), layout)
 
 
 def _load_json(path: Path, choices: Choices, options: ReadOptions) -> Table:
-    arguments = f"{file_arguments(path)}, compression = 'uncompressed', records = true"
+    """Read cells as JSON text, so that DuckDB guesses no type, and decode the distinct ones."""
+    arguments = (
+        f"{file_arguments(path)}, compression = 'uncompressed', records = true, format = 'auto'"
+    )
+    every_key = "sample_size = -1, maximum_depth = 1, field_appearance_threshold = 0"
     with connect() as cursor:
-        every_key = "sample_size = -1, maximum_depth = 1, field_appearance_threshold = 0"
-        names = cursor.sql(f"FROM read_json({arguments}, {every_key})").columns
-        layout = from_names(names, choices)
-        # Cells stay JSON, so that DuckDB guesses no type, and only distinct ones are decoded.
-        kinds = {role: "VARCHAR" if role == "time" else "JSON" for role in layout.positions}
+        keys = cursor.sql(f"DESCRIBE FROM read_json({arguments}, {every_key})").fetchall()
+        layout = from_names([key for key, *_ in keys], choices)
         types = ", ".join(
-            f"{literal(name)}: '{kinds[role]}'" for role, name in _names(layout).items()
+            f"{literal(name)}: '{'VARCHAR' if role == 'time' else 'JSON'}'"
+            for role, name in _names(layout).items()
         )
-        query = f"read_json({arguments}, format = 'auto', columns = {{{types}}})"
-        columns = {role: f"#{at + 1}::VARCHAR" for at, role in enumerate(kinds)}
-        cells = fetch(cursor, query, columns, {"time"} & {*_numeric(options)})
-    for role in kinds.keys() - {"time"}:
-        values = pd.Series(
-            json.loads(f"[{','.join([*cells[role].cat.categories, 'null'])}]"), dtype=object
-        )
-        cells[role] = values.take(cells[role].cat.codes)
+        chosen = ", ".join(f'#{at + 1}::VARCHAR AS "{r}"' for at, r in enumerate(layout.positions))
+        query = f"SELECT {chosen} FROM read_json({arguments}, columns = {{{types}}})"
+        cursor.execute(f"CREATE TEMP TABLE cells AS {query}")
+        cells = fetch(cursor.table("cells"), {"time"} & {*_numeric(options)})
+    for role in cells.keys() - {"time"}:
+        values = json.loads(f"[{','.join(text or 'null' for text in cells[role].cat.categories)}]")
+        cells[role] = pd.Series(values, dtype=object).take(cells[role].cat.codes)
     return _typed(cells, layout)
 
 
