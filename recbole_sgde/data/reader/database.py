@@ -1,0 +1,108 @@
+"""Columns out of DuckDB, with no Python object for each row."""
+
+import glob
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Cursor
+    from duckdb import DuckDBPyRelation as Relation
+
+_AS_TEXT = ("hugeint", "uhugeint", "uuid", "blob", "time", "enum")
+_TIMESTAMPS = ("date", "timestamp", "timestamp_s", "timestamp_ns", "timestamp with time zone")
+_CONVERSIONS = {
+    # So that no row needs a Python string: short text as its bytes, other text as a negative hash.
+    "key": "CASE WHEN strlen({0}) <= 8 AND {0} BETWEEN ' ' AND '~' THEN encode({0})::BIT::BIGINT "
+    "WHEN {0} != '' THEN -1 - (hash({0}) >> 1)::BIGINT ELSE 0 END",
+    "number": "coalesce(try_cast({0} AS DOUBLE), if({0} != 'NA', 'inf', 'nan')::DOUBLE)",
+    "decimal": "if({0} = trunc({0}), {0}::HUGEINT::VARCHAR, {0}::VARCHAR)",
+    **dict.fromkeys(_AS_TEXT, "{0}::VARCHAR"),
+    **dict.fromkeys(_TIMESTAMPS, "make_timestamp(epoch_us({0}))"),
+}
+
+
+class QueryError(ValueError):
+    """DuckDB refused the input."""
+
+
+@cache
+def _database(process: int) -> "Cursor":
+    """Return this process's database. To open one costs as much as to read 100,000 rows."""
+    import duckdb
+
+    return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+
+
+@contextmanager
+def connect() -> Iterator["Cursor"]:
+    """Yield a connection of its own, and turn DuckDB's errors into Python's."""
+    import duckdb
+
+    with _database(os.getpid()).cursor() as cursor:
+        try:
+            cursor.execute("SET enable_progress_bar = false")
+            yield cursor
+        except (duckdb.Error, RuntimeError) as error:
+            cursor.interrupt()
+            if isinstance(error.__context__, KeyboardInterrupt | SystemExit):
+                raise error.__context__ from None
+            if isinstance(error, duckdb.OutOfMemoryException):
+                raise MemoryError("the table does not fit in memory: use fewer rows") from None
+            if isinstance(error, duckdb.Error):
+                raise QueryError(str(error).split("\n\nLINE")[0]) from None
+            raise
+
+
+def literal(text: str) -> str:
+    """Return text as an SQL string."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def file_arguments(path: Path) -> str:
+    """Return arguments for DuckDB's readers that mean this file: no pattern, address or column."""
+    return f"{literal(glob.escape(str(path.absolute())))}, hive_partitioning = false"
+
+
+def fetch(query: "Relation", numeric: Collection[str] = ()) -> dict[str, pd.Series]:
+    """Return the columns of a query, which is run again if it has long text.
+
+    Text becomes floats in the `numeric` columns, if all of it can, and categories in the others,
+    with "" for a blank.
+    """
+    kinds = {name: kind.id for name, kind in zip(query.columns, query.types, strict=True)}
+    texts = [name for name, kind in kinds.items() if kind == "varchar"]
+    kinds |= {name: "number" if name in numeric else "key" for name in texts}
+    converted = (_CONVERSIONS.get(kinds[name], "{0}").format(f'"{name}"') for name in kinds)
+    frame = query.project(", ".join(f"{sql} AS c{at}" for at, sql in enumerate(converted))).df()
+    columns = {name: frame[column] for name, column in zip(kinds, frame, strict=True)}
+
+    # Without a hint pandas makes a hash table for every row, which leaves the cache.
+    keys = {
+        name: pd.factorize(columns[name].to_numpy(), size_hint=1)
+        for name in texts
+        if name not in numeric
+    }
+    spelled: dict[int, str] = {}
+    if hashed := ", ".join(f'"{name}"' for name in keys if (keys[name][1] < 0).any()):
+        distinct = query.project(f"unnest([{hashed}]) AS text").distinct().filter("text != ''")
+        pairs = distinct.project(_CONVERSIONS["key"].format("text") + ", text").fetchall()
+        spelled = dict(pairs)
+        if len(spelled) < len(pairs):
+            raise ValueError("two of its ids have the same 63-bit hash: pass it as a DataFrame")
+    for name, (codes, distinct_keys) in keys.items():
+        words = [
+            spelled[key] if key < 0 else key.to_bytes(8).lstrip(b"\0").decode()
+            for key in distinct_keys.tolist()
+        ]
+        columns[name] = pd.Series(pd.Categorical.from_codes(codes, words, validate=False))
+    for name in texts:
+        if name in numeric and np.isinf(columns[name]).any():
+            columns[name] = query.project(f'"{name}"').df()[name]
+    return columns
