@@ -3,6 +3,7 @@ import sys
 
 import pytest
 import torch
+from simulated_gpu import simulated_gpu
 from support import community_rows, write_inter
 
 
@@ -28,3 +29,26 @@ def toy(rows):
     """The dataset `toy`, where RecBole looks by default."""
     write_inter(rows, "toy")
     return "toy"
+
+
+@pytest.fixture
+def simulated():
+    """The simulated GPU, even where there is a real one. It has `waits`, `copies` and `reset()`."""
+    with simulated_gpu() as counts:
+        yield counts
+
+
+@pytest.fixture
+def gpu(request):
+    """The real GPU if there is one, else the simulated one."""
+    if not torch.cuda.is_available():
+        request.getfixturevalue("simulated")
+    return torch.device("cuda", 0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a test once with "cpu", and once with "cuda" and the `gpu` fixture."""
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param

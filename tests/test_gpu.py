@@ -1,4 +1,4 @@
-"""`make test-gpu`. The tolerances here are those that docs/performance.md states."""
+"""On a real GPU or the simulated one, to the tolerances that docs/performance.md states."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from support import QUICK, configure
 from recbole_sgde import Recommender, top_k, truncated_svd
 from recbole_sgde.experiments.run import run_experiment
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 
 
 def test_svd_and_ranking_agree_with_the_cpu():
