@@ -55,7 +55,7 @@ def write_inter(rows, name, part=None):
 
 def configure(model, dataset="toy", **settings):
     quick = QUICK.get(model, {}) if isinstance(model, str) else {}
-    return RunConfig(model, dataset, settings={"use_gpu": False, **quick, **settings})
+    return RunConfig(model, dataset, settings={**quick, **settings})
 
 
 def split(model="SGDE", dataset="toy", **settings):

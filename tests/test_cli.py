@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from recbole.data import create_dataset
 from support import CHILD_ENV, ROOT, configure
 
 from recbole_sgde import Recommender
-from recbole_sgde.cli import main
+from recbole_sgde.cli import importing, main
 
 
 def test_the_script_prints_metrics_and_times_and_writes_the_result(toy):
@@ -30,6 +31,12 @@ def test_the_script_prints_metrics_and_times_and_writes_the_result(toy):
         64,
     ]
     assert Path(result["checkpoint"]).exists()
+    sources = {line.split()[0]: line.split(None, 2)[1:] for line in output.splitlines() if line}
+    assert [sources[key] for key in ("alpha", "beta", "n_components")] == [
+        ["5", "mine.yaml"],
+        ["-1", "the command line"],
+        ["64", "properties/model/SGDE.yaml"],
+    ]
     assert "recbole" in result["versions"]
 
 
@@ -56,6 +63,13 @@ def test_the_script_prints_metrics_and_times_and_writes_the_result(toy):
             "filter it first",
         ),
         ("run --nproc=2", "torchrun"),
+        ("run --dataset=toy --team=1", "no setting named team"),
+        ("fit absent.csv --output=m --restoring=True", "no setting named restoring"),
+        ("fit absent.csv --output=m --result_fil=q", "did you mean result_file"),
+        ("fit absent.csv --output=m --user_colum=a", "did you mean user_column"),
+        ("fit absent.csv --output=m --protocol=sgde-paper", "no protocol of fit"),
+        ("fit absent.csv --output=m --result_file=m", "overwrite"),
+        ("import dataset/toy/toy.inter --dataset=toy --overwrite", "overwrite the input"),
         ("fit absent.csv --output=m.sgde", "absent.csv"),
         ("fit dataset/toy/toy.inter --output=dataset/toy/toy.inter", "overwrite the input"),
         ("fit dataset/toy/toy.inter --output=m.sgde --model=BPR", "this package's models"),
@@ -82,8 +96,8 @@ def test_import_keeps_ids_ratings_and_times():
     assert main(["import", "t.csv", "--dataset=shop"]) == 0
     dataset = create_dataset(configure("GCNE", "shop"))
     assert dataset.field2id_token["user_id"].tolist()[1:] == ids
-    assert dataset.ratings.nan_to_num(-1).tolist() == [1, 2.5, -1, 0]
-    assert set(dataset.times.tolist()) == {1.7e12 + 1}
+    assert dataset.viewed.values.nan_to_num(-1).tolist() == [1, 2.5, -1, 0]
+    assert set(dataset.viewed.times.tolist()) == {1.7e12 + 1}
 
 
 def test_fit_then_recommend_with_titles(rows, capsys):
@@ -120,3 +134,41 @@ def test_fit_then_recommend_with_titles(rows, capsys):
         "item",
         *Recommender.load("shop.sgde").recommend_for(["i1", "i5"], 2)["item"],
     ]
+
+
+def test_import_keeps_a_pair_s_other_times(capsys):
+    Path("t.csv").write_text("user,item,rating,time\na,x,1,5\na,x,2,5\na,x,3,9\n")
+    assert main(["import", "t.csv", "--dataset=shop"]) == 0
+    assert "merged 1 repeated" in capsys.readouterr().out
+    assert pd.read_csv("dataset/shop/shop.inter", sep="\t")["rating:float"].tolist() == [2, 3]
+
+
+def test_a_suggestion_is_one_of_the_command_s_own_options(capsys):
+    assert main("fit absent.csv --output=m --relation_id=3".split()) == 1
+    assert "did you mean" not in capsys.readouterr().err
+
+
+def test_debug_shows_the_traceback():
+    with pytest.raises(FileNotFoundError):
+        main(["recommend", "absent.sgde", "--debug"])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_is_one_line(monkeypatch, capsys, number):
+    monkeypatch.setattr(importing, "read_interactions", lambda *_: signal.raise_signal(number))
+    assert main(["import", "t.csv", "--dataset=shop"]) == 128 + number
+    assert capsys.readouterr().err == "error: interrupted\n"
+
+
+def test_a_tilde_is_the_home_folder(rows, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    Path("home").mkdir()
+    rows.to_csv("home/t.csv", index=False)
+    for command in (
+        "fit ~/t.csv --model=SGDE --epochs=1 --output=~/m.sgde",
+        "recommend ~/m.sgde --output=~/top.csv",
+        "import ~/t.csv --dataset=shop --data_path=~/data",
+    ):
+        assert main(command.split()) == 0
+    assert main("fit home/t.csv --output=~/t.csv".split()) == 1
+    assert {path.name for path in Path().glob("*/*")} == {"t.csv", "m.sgde", "top.csv", "data"}

@@ -11,7 +11,8 @@ from support import configure
 import recbole_sgde
 from recbole_sgde.experiments.run import run_experiment
 from recbole_sgde.plugin import properties
-from recbole_sgde.plugin.config import RunConfig
+from recbole_sgde.plugin.config import RunConfig, merged
+from recbole_sgde.plugin.registry import MODELS
 
 
 def test_each_layer_beats_the_one_before(monkeypatch):
@@ -39,8 +40,8 @@ def test_every_property_file_holds_valid_settings(dataset):
     file = properties.read(f"dataset/{dataset}")
     assert set(file) <= {"models", "protocols"}
     for protocol in ("none", *file.get("protocols", ())):
-        for model in recbole_sgde.models.MODELS:
-            given = properties.for_model(model, dataset, protocol)
+        for model in MODELS:
+            given = merged(*properties.layers(model, dataset, protocol).values())
             config = RunConfig(model, dataset, settings={**given, "protocol": protocol})
             assert model.settings_class.read(config)
 
@@ -73,10 +74,10 @@ def test_valid_metric_follows_topk():
         ("SGDE", {"beta": float("nan")}, "beta=nan"),
         ("SGDE", {"learning_rate": 0}, "learning_rate=0"),
         ("GDE", {"dropout_prob": 1}, "dropout_prob=1"),
-        ("BPR", {"train_batch_size": 0}, "train_batch_size=0"),
+        ("GCNE", {"train_batch_size": 0}, "train_batch_size=0"),
         ("BPR", {"topk": 5, "valid_metric": "NDCG@10"}, "is not computed"),
-        ("BPR", {"eval_args": {"mode": {"tset": "uni9"}}}, "allowed: mode takes the keys valid"),
-        ("BPR", {"local_rank": 0}, "torchrun"),
+        ("GDE", {"eval_args": {"mode": {"tset": "uni9"}}}, "allowed: mode takes the keys valid"),
+        ("SGDE", {"local_rank": 0}, "torchrun"),
         ("SASRec", {"protocol": "sgde-paper"}, "general recommenders"),
     ],
 )

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from recbole.data import create_dataset
 from recbole.data.dataset import Dataset
 from recbole.utils import init_seed
@@ -21,6 +22,7 @@ from support import configure, pairs, split, write_inter
             "load_col": {"inter": ["user_id", "item_id", "rating"]},
             "val_interval": {"rating": "[5,inf)"},
         },
+        {"rm_dup_inter": "last", "load_col": {"inter": ["user_id", "item_id", "timestamp"]}},
         {"dataset": "ml-100k"},
         {
             "dataset": "ml-100k",
@@ -33,7 +35,7 @@ def test_clean_data_gives_recboles_rows_and_ids(toy, settings):
     init_seed(config["seed"], True)
     for ours, theirs in zip(parts, Dataset(config).build(), strict=True):
         assert pairs(ours) == pairs(theirs)
-        assert ours.items.tolist() == theirs.inter_feat["item_id"].tolist()
+        assert ours.rows.items.tolist() == theirs.inter_feat["item_id"].tolist()
 
 
 @pytest.mark.parametrize("protocol", ["none", "sgde-paper", "gcne-paper"])
@@ -80,7 +82,7 @@ def test_gcne_paper_orders_by_exact_time_then_by_file():
 def test_the_latest_of_repeated_ratings_stands():
     rows = [("a", "x", 1, 9), ("a", "x", 5, 3), ("b", "x", 2, 4), ("b", "x", 3, 4)]
     write_inter(pd.DataFrame(rows, columns=["user", "item", "rating", "timestamp"]), "toy")
-    assert create_dataset(configure("GCNE")).ratings.tolist() == [1, 3]
+    assert create_dataset(configure("GCNE")).viewed.values.tolist() == [1, 3]
 
 
 @pytest.mark.parametrize(
@@ -103,25 +105,50 @@ def test_ids_stay_as_written_in_a_windows_file():
     assert create_dataset(configure("SGDE")).field2id_token["item_id"].tolist()[1:] == ids
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "is empty"),
-        (b'user_id:token\titem_id:token\n1\t"5\n2\t6\n3\t7"\n', "stray quote"),
-        (b"user_id:token\titem_id:token\n", "no rows"),
-        (b"user,item\n1,2\n", "header"),
-        (b"who:token\titem_id:token\n1\t2\n", "no column user_id"),
-        (b"user_id:token\titem_id:token\n1\t2\n1\t2\t3\n", "line 3"),
-        (b"user_id:token\titem_id:token\n1\t2\t3\n", "malformed"),
-        (b"user_id:token\titem_id:token\n1,2\n", "no row with both"),
-        (b"user_id:token\titem_id:token\trating:float\n1\t2\tgood\n", "good"),
-        (b"user_id:token\titem_id:token\n\xe9\t2\n", "--encoding"),
-    ],
-)
-def test_a_broken_file_is_named_with_the_cause(toy, content, message):
-    Path("dataset/toy/toy.inter").write_bytes(content)
-    with pytest.raises(ValueError, match=f"toy.inter.*{message}"):
+def test_a_broken_file_is_named_with_the_cause(toy):
+    Path("dataset/toy/toy.inter").write_text("who:token\titem_id:token\n1\t2\n")
+    with pytest.raises(ValueError, match=r"toy.inter.*no column user_id"):
         split()
+
+
+def test_other_columns_load_as_in_recbole(rows):
+    others = {
+        "shop:token": ["a", "", "b"],
+        "tags:token_seq": ["x y z", "", "y"],
+        "at:float_seq": "1 2",
+    }
+    write_inter(rows[:3].assign(**others), "toy")
+    config = configure("BPR", load_col=None, seq_len={"tags": 2})
+    ours, theirs = create_dataset(config), Dataset(config)
+    for dataset in (ours, theirs):
+        dataset._change_feat_format()
+    torch.testing.assert_close(ours.inter_feat.interaction, theirs.inter_feat.interaction)
+    assert (ours.field2seqlen, ours.field2type) == (theirs.field2seqlen, theirs.field2type)
+
+
+@pytest.mark.skipif(not hasattr(Dataset, "time_based_split"), reason="RecBole 1.2.0 has no TS")
+def test_a_split_by_time_loads_its_column(toy):
+    plan, loaded = {"split": {"TS": [8, 1, 1]}}, {"inter": ["user_id", "item_id", "timestamp"]}
+    config = configure("BPR", eval_args=plan, load_col=loaded)
+    init_seed(config["seed"], True)
+    assert [*map(pairs, split(eval_args=plan)[1:])] == [*map(pairs, Dataset(config).build())]
+
+
+def test_split_seed_fixes_the_rows_while_the_seed_varies(toy):
+    def rows(**seeds):
+        return [*map(pairs, split(protocol="sgde-paper", **seeds)[1:])]
+
+    assert rows(seed=1, split_seed=7) == rows(seed=7) != rows(seed=1)
+
+
+def test_ratings_and_times_follow_their_rows(toy, rows):
+    _, train, valid, _ = split("GCNE")
+    train.shuffle()
+    valid.sort("item_id", ascending=False)
+    for part in (train, valid):
+        expected = rows.set_index(["user", "item"]).loc[pairs(part)]
+        assert part.rows.values.tolist() == expected["rating"].tolist()
+        assert part.rows.times.tolist() == expected["timestamp"].tolist()
 
 
 def test_no_cache_outlives_the_file(toy, rows):

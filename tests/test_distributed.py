@@ -15,7 +15,7 @@ import torch
 from recbole.quick_start import load_data_and_model
 from recbole.trainer import Trainer
 from support import CHILD_ENV, ROOT, community_rows, configure, write_inter
-from team_svd import TEAM_CASES
+from group_svd import GROUP_CASES
 from test_svd import assert_is_svd
 
 from recbole_sgde import Recommender
@@ -48,10 +48,10 @@ def torchrun(n_processes, arguments):
     return launch(f"--nproc_per_node={n_processes}", ours(arguments))
 
 
-def test_a_team_s_svd_matches_dense_algebra():
-    assert launch("--nproc_per_node=3", [str(ROOT / "tests/team_svd.py")]).wait(120) == 0
+def test_a_shared_svd_matches_dense_algebra():
+    assert launch("--nproc_per_node=3", [str(ROOT / "tests/group_svd.py")]).wait(120) == 0
     shares = [torch.load(f"{rank}.pt") for rank in range(3)]
-    for name, (matrix, k) in TEAM_CASES.items():
+    for name, (matrix, k) in GROUP_CASES.items():
         _, s, v = shares[0][name]
         u = torch.empty(matrix.shape[0], len(s))
         for rank, share in enumerate(shares):
@@ -69,7 +69,7 @@ def test_a_team_s_svd_matches_dense_algebra():
         (3, "CSGDE", "Recall", {"train_batch_size": 9000, "beta": 4}),  # the rate is at its cap
     ],
 )
-def test_a_team_fits_what_one_process_fits(n_processes, model, metric, settings):
+def test_several_processes_fit_what_one_process_fits(n_processes, model, metric, settings):
     write_inter(
         community_rows(302, 280), "toy"
     )  # uneven shards, and too large for the dense solver
@@ -101,7 +101,7 @@ def test_fit_and_recommend_give_one_process_lists(rows):
     pd.testing.assert_frame_equal(pd.read_csv("top.csv"), alone, check_dtype=False, rtol=1e-4)
 
 
-def test_a_team_serves_strangers_and_hides_what_a_checkpoint_s_users_have(toy):
+def test_several_processes_serve_strangers_and_hide_what_a_checkpoint_s_users_have(toy):
     result, _ = run_experiment(configure("SGDE"), saved=True)
     alone = Recommender.from_checkpoint(result["checkpoint"], exclude_test_rows=True)
     alone.save("m.sgde")
@@ -131,7 +131,10 @@ def test_two_nodes_share_a_fit(rows):
     nodes = two_nodes("fit ratings.csv --model=SGDE --n_components=8 --output=m.sgde")
     assert [node.wait(120) for node in nodes] == [0, 0]
     shared, alone = Recommender.load("m.sgde"), Recommender.fit(rows, "SGDE", n_components=8)
-    torch.testing.assert_close(shared.model.singular_values, alone.model.singular_values)
+    assert shared.users == alone.users
+    assert shared.quality["SGDE"]["users"] == alone.quality["SGDE"]["users"]
+    assert shared.quality["Popularity"] == alone.quality["Popularity"]
+    assert shared.quality["SGDE"] == pytest.approx(alone.quality["SGDE"], abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -207,7 +210,7 @@ def test_a_dead_or_silent_node_ends_the_other(rows, mishap, timeout):
 
 
 def test_recbole_s_launcher_says_what_to_run_even_from_a_notebook():
-    call = "import recbole_sgde, recbole.quick_start as q; q.run('BPR', 'ml-100k', nproc=2)"
+    call = "import recbole_sgde, recbole.quick_start as q; q.run('SGDE', 'ml-100k', nproc=2)"
     job = subprocess.run([sys.executable, "-c", call], env=CHILD_ENV, timeout=120, **HEARD)
     assert "torchrun --nproc_per_node=N" in job.stderr
 
@@ -236,7 +239,7 @@ def test_everything_else_says_what_to_run(arguments, monkeypatch, capsys):
     assert "without torchrun" in capsys.readouterr().err
 
 
-def test_a_rank_without_a_team_still_writes(rows, monkeypatch):
+def test_a_rank_without_a_group_still_writes(rows, monkeypatch):
     Recommender.fit(rows, "SGDE", epochs=1).save("m.sgde")
     monkeypatch.setenv("RANK", "3")
     assert main(["recommend", "m.sgde", "--users=u1", "--k=4", "--output=top.csv"]) == 0

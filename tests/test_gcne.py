@@ -32,7 +32,7 @@ def test_equal_ratings_give_recboles_lightgcn(rows, require_pow):
 def test_layers_follow_the_equations_on_the_ratings(toy, rows, propagation):
     config, train, _, _ = split("GCNE", propagation=propagation)
     model = config.model_class(config, train)
-    user, item = int(train.users[0]), int(train.items[0])
+    user, item = int(train.rows.users[0]), int(train.rows.items[0])
     names = (train.id2token("user_id", user), train.id2token("item_id", item))
     assert dense(model.graph)[user, item] == rows.set_index(["user", "item"])["rating"][names]
 

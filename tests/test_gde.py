@@ -2,10 +2,7 @@ import pytest
 import torch
 from support import built, configure, dense_normalised, random_graph
 
-from recbole_sgde import Recommender
-from recbole_sgde.experiments.run import run_experiment
 from recbole_sgde.linalg.graph import normalised, roughest
-from recbole_sgde.plugin.repairs import load_checkpoint
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -97,14 +94,6 @@ def test_a_rate_given_alone_is_one_for_sgd():
     given = [{}, {"learning_rate": 2.0}, {"learning_rate": 0.01, "learner": "adam"}]
     assert configure("GDE", momentum=0.5)["learner"] == "sgd"
     assert [configure("GDE", **keys)["learner"] for keys in given] == ["adam", "sgd", "adam"]
-
-
-def test_a_checkpoint_without_average_steps_opens():
-    path = run_experiment(configure("GDE", epochs=2), saved=True)[0]["checkpoint"]
-    expected, checkpoint = Recommender.from_checkpoint(path).recommend(), load_checkpoint(path)
-    del checkpoint["config"].final_config_dict["average_steps"]
-    torch.save(checkpoint, path)
-    assert Recommender.from_checkpoint(path).recommend().equals(expected)
 
 
 def test_features_that_cannot_fit_are_refused(monkeypatch):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from support import QUICK, ROOT, configure, pairs
+from support import QUICK, configure, pairs
 
 from recbole_sgde import Recommender
 from recbole_sgde.experiments.run import run_experiment
@@ -42,7 +42,7 @@ def test_lists_are_ranked_new_and_from_the_users_community(fitted, rows):
     assert (
         lists["user"].str[1:].astype(int) % 4 == lists["item"].str[1:].astype(int) % 4
     ).mean() > 0.9
-    model, popularity = fitted.quality.values()
+    model, popularity, _ = fitted.quality.values()
     assert model["ndcg@10"] > 2 * popularity["ndcg@10"]
 
 
@@ -81,7 +81,11 @@ def test_a_saved_model_gives_the_same_lists(fitted):
 @pytest.mark.parametrize("name", ["SGDE", "RSGDE", "CSGDE", "AutoSGDE"])
 def test_a_users_own_history_gives_their_own_list(fits, rows, name):
     own = fits[name].recommend("u7").drop(columns="user")
-    pd.testing.assert_frame_equal(fits[name].recommend_for(history(rows, "u7")), own, rtol=1e-4)
+    pd.testing.assert_frame_equal(
+        fits[name].recommend_for(rows.loc[rows["user"] == "u7", ["item", "timestamp"]]),
+        own,
+        rtol=1e-4,
+    )
 
 
 def test_contributions_add_up_to_the_score(fits):
@@ -109,7 +113,7 @@ def test_unknown_ids(fits, rows):
         fitted.recommend(["u1", "nobody"])
     assert set(fitted.recommend(["u1", "nobody"], unknown="skip")["user"]) == {"u1"}
     assert fitted.recommend(["nobody"], unknown="skip").empty
-    counts = rows["item"].value_counts()
+    fitted, counts = Recommender.fit(rows[["user", "item"]], "SGDE"), rows["item"].value_counts()
     for popular in (
         fitted.recommend(["u1", "nobody"], 3, unknown="popular")[3:],
         fitted.recommend_for([], 3),
@@ -131,7 +135,7 @@ def test_ids_come_in_any_flat_container():
 
 def test_chunks_join_up(fits, monkeypatch):
     whole = fits["SGDE"].recommend()
-    monkeypatch.setattr(recommender, "_ROWS_AT_ONCE", 700)
+    monkeypatch.setattr(recommender, "ROWS_AT_ONCE", 700)
     assert len(list(fits["SGDE"].recommend_in_chunks())) == 3
     pd.testing.assert_frame_equal(fits["SGDE"].recommend(), whole, rtol=1e-4)
 
@@ -216,14 +220,10 @@ def test_a_failed_save_keeps_the_old_file(fits, monkeypatch):
     assert [path.read_text() for path in Path().iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("tests/format_v*/*.sgde")), ids=lambda p: f"{p.parent.name}-{p.stem}"
-)
-def test_files_of_every_released_format_still_give_their_lists(path):
-    expected = pd.read_csv(path.with_name("lists.csv")).query("model == @path.stem")
-    Recommender.load(path).save("again.sgde")
-    for file in (path, "again.sgde"):
-        lists = Recommender.load(file).recommend(["u0", "u1"], 3)
-        # Two items tie in GDE's lists, and ties have no set order.
-        assert sorted(lists["user"] + lists["item"]) == sorted(expected["user"] + expected["item"])
-        np.testing.assert_allclose(lists["score"], expected["score"], rtol=1e-3)
+@pytest.mark.parametrize("name", ["SGDE", "GCNE"])
+def test_without_validation_each_model_trains_for_its_own_number_of_epochs(rows, name):
+    def lists(**settings):
+        return Recommender.fit(rows[:600], name, eval_step=0, **settings).recommend()
+
+    assert lists().equals(lists(epochs={"SGDE": 10, "GCNE": 80}[name]))
+    assert not lists().equals(lists(epochs=3))

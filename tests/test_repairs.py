@@ -3,26 +3,32 @@ import subprocess
 import sys
 from collections import Counter
 
+from pathlib import Path
 import numpy as np
+import pandas as pd
+from recbole.trainer import HyperTuning
 import pytest
 import scipy.sparse
 import torch
 from recbole.config import Config
 from recbole.evaluator import Collector
 from recbole.quick_start import load_data_and_model, run_recbole
-from support import CHILD_ENV, built, configure, split
+from support import CHILD_ENV, built, configure, split, write_inter
 
 from recbole_sgde.experiments.run import run_experiment
 from recbole_sgde.plugin import repairs
 
 
-def test_a_fresh_process_reloads_a_checkpoint_and_sees_no_stand_in_for_ray(toy):
-    result, _ = run_experiment(configure("SGDE"), saved=True)
+@pytest.mark.parametrize("settings", [{}, {"protocol": "sgde-paper"}])
+@pytest.mark.parametrize("name", ["SGDE", "BPR"])
+def test_a_fresh_process_reloads_the_same_rows_and_sees_no_stand_in_for_ray(rows, name, settings):
+    write_inter(pd.concat([rows, rows[::2]]), "toy")
+    result = run_recbole(name, "toy", config_dict={"epochs": 2, **settings})
     script = f"""
 import sys, recbole_sgde
 from recbole.quick_start import load_data_and_model
 from recbole.trainer import Trainer
-config, model, *_, test = load_data_and_model({result["checkpoint"]!r})
+config, model, *_, test = load_data_and_model({str(next(Path("saved").iterdir()))!r})
 print(Trainer(config, model).evaluate(test, load_best_model=False)["ndcg@10"])
 assert "ray" not in sys.modules or sys.modules["ray"].__spec__
 """
@@ -55,7 +61,7 @@ def test_collector_passes_plain_counts():
 
 
 def test_pop_counts_exactly(toy):
-    counts = Counter(split("Pop")[1].items.tolist())
+    counts = Counter(split("Pop")[1].rows.items.tolist())
     model = built("Pop")
     assert model.item_cnt.flatten().tolist() == [counts[item] for item in range(model.n_items)]
     small, large = (
@@ -73,7 +79,7 @@ def test_a_repair_leaves_sound_code_alone(toy):
             Collector.get_data_struct,
             scipy.sparse.dok_matrix._update,
             pop.__init__,
-            sys.modules["recbole.quick_start"].load_data_and_model,
+            HyperTuning.__init__,
         ]
 
     before = repaired()
@@ -82,11 +88,11 @@ def test_a_repair_leaves_sound_code_alone(toy):
     assert repaired() == before
 
 
-def test_other_kinds_of_model_run_on_recboles_own_path(toy):
-    settings = {
-        "epochs": 1,
-        "load_col": {"inter": ["user_id", "item_id", "timestamp"]},
-        "train_neg_sample_args": None,
-        "MAX_ITEM_LIST_LENGTH": 3,
-    }
-    assert run_recbole("GRU4Rec", toy, config_dict=settings)["test_result"]["hit@10"] > 0
+def test_an_exhaustive_search_runs_the_whole_grid():
+    def objective(settings, files):
+        metrics = {"best_valid_result": {}, "test_result": {}}
+        return {"model": "BPR", "best_valid_score": 0.5, "valid_score_bigger": True, **metrics}
+
+    search = HyperTuning(objective, params_dict={"choice": {"a": [*range(6)], "b": [*range(5)]}})
+    search.run()
+    assert len(search.params2result) == 30

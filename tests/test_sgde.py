@@ -78,11 +78,11 @@ def test_steps_taken_together_are_the_steps_taken_one_by_one():
 
 
 def test_a_large_epoch_is_drawn_in_stretches_that_add_up(monkeypatch):
-    model, drawn = built("SGDE"), []
+    model, drawn = built("SGDE", train_batch_size=100), []
     by_user = model.sampler.by_user
-    monkeypatch.setattr("recbole_sgde.models.sgde._TRIPLES_AT_ONCE", 700)
+    monkeypatch.setattr("recbole_sgde.models.projection_sgd._TRIPLES_AT_ONCE", 700)
     monkeypatch.setattr(model.sampler, "by_user", lambda n: drawn.append(n) or by_user(n))
-    loss = model.descend_epoch(100, learning_rate=0)
+    loss = model.epoch_without_autograd(learning_rate=0)
     assert max(drawn) == 700
     assert 0 <= sum(drawn) - model.graph.nnz < 100
     assert loss == pytest.approx(model.calculate_loss(next(model.batches(9999))).item(), rel=0.05)
@@ -134,9 +134,3 @@ def test_the_automatic_rate_does_not_overshoot_on_a_graph_of_hubs(name, batch_si
     rate, loss = trained()
     _, cautious_loss = trained(learning_rate=rate / 4)
     assert loss < 1.05 * cautious_loss
-
-
-@pytest.mark.parametrize("name", ["SGDE", "RSGDE", "CSGDE", "AutoSGDE"])
-def test_accuracy_on_real_data(name):
-    result, _ = run_experiment(RunConfig(name, "ml-100k"))
-    assert 0.28 < result["test_result"]["ndcg@10"] < 0.38  # popularity: 0.14

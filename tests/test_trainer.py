@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,11 @@ from recbole.data import create_dataset, data_preparation
 from recbole.data.dataset import Dataset
 from recbole.quick_start import load_data_and_model, run_recbole
 from recbole.trainer import Trainer
-from recbole.utils import init_seed
+from recbole.utils import WandbLogger, init_seed
+from recbole.utils.case_study import full_sort_topk
+from simulated_gpu import simulated_gpu
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from recbole_sgde.plugin.config import RunConfig
 from support import configure, pairs, split, write_inter
 
 from recbole_sgde.experiments.run import new_trainer, run_experiment
@@ -63,8 +69,10 @@ def test_a_baseline_trains_as_it_does_under_recbole():
 
 @pytest.mark.parametrize("name", ["RecVAE", "MultiVAE", "NeuMF"])
 def test_baselines_with_their_own_trainer_loader_or_scoring(name):
-    result, _ = run_experiment(configure(name, epochs=1, protocol="sgde-paper"))
-    assert 0 < result["test_result"]["recall@20"] < 1
+    settings = {"epochs": 12, "learning_rate": 0.005, "train_batch_size": 256, "eval_step": 6}
+    small = {"RecVAE": {"hidden_dimension": 32}, "MultiVAE": {"learning_rate": 0.01}}.get(name, {})
+    result, _ = run_experiment(configure(name, **settings | small))
+    assert result["test_result"]["recall@10"] > 0.3  # chance is 0.1
 
 
 def test_metrics_that_need_every_score_use_recboles_evaluator():
@@ -84,17 +92,17 @@ def test_the_tested_and_saved_model_is_a_fresh_fit_on_all_training_rows(name, ro
     write_inter(rows[:3000], "fixed", "train")
     write_inter(rows[3000:], "fixed", "test")
     result, trainer = run_experiment(configure(name, "fixed", epochs=4), saved=True)
-    assert len(trainer.rows) == 3000
+    assert len(trainer.part) == 3000
 
     config, model, _, train, _, test = load_data_and_model(result["checkpoint"])
     assert Trainer(config, model).evaluate(test, load_best_model=False) == result["test_result"]
     config = configure(name, "fixed", epochs=result["epochs"])
     init_seed(config["seed"], True)
-    direct = new_trainer(config, trainer.rows)
-    direct.learning_rate = config["learning_rate"] = result["settings"]["learning_rate"]
-    direct.fit(trainer.rows, saved=False, verbose=False)
+    direct = new_trainer(config, trainer.part)
+    direct.learning_rate = result["settings"]["learning_rate"]
+    direct.fit(trainer.part, saved=False, verbose=False)
     torch.testing.assert_close(direct.model.state_dict(), model.state_dict())
-    assert sorted(pairs(train.dataset)) == sorted(pairs(trainer.rows))
+    assert sorted(pairs(train.dataset)) == sorted(pairs(trainer.part))
 
     config, part, _, test = split(name, "fixed")
     assert (
@@ -169,3 +177,54 @@ def test_training_resumes_from_a_checkpoint():
     score, _ = trainer.fit(train, valid, verbose=False)
     assert trainer.curve[0][0] == first["epochs"] + 1
     assert score > first["best_valid_score"]
+
+
+@pytest.mark.parametrize("name", ["SGDE", "BPR"])
+def test_logs_have_recbole_s_tags(name, monkeypatch):
+    heads = []
+    monkeypatch.setattr(
+        WandbLogger, "log_metrics", lambda _, m, head: heads.append((head, [*m][-1]))
+    )
+    _, trainer = run_experiment(configure(name, epochs=2), verbose=True)
+    board = EventAccumulator(trainer.tensorboard.log_dir).Reload()
+    steps = {tag: [event.step for event in board.Scalars(tag)] for tag in board.Tags()["scalars"]}
+    assert steps == {"Loss/Train": [0, 1], "Vaild_score": [0, 1]}
+    assert any(path.is_dir() for path in Path(trainer.tensorboard.log_dir).iterdir())  # hparams
+    assert heads == [("train", "train_step"), ("valid", "valid_step")] * 2
+
+
+def test_a_baseline_s_last_epoch_between_steps_is_not_validated():
+    result, _ = run_experiment(configure("BPR", epochs=5, eval_step=2))
+    assert [epoch for epoch, _ in result["curve"]] == [2, 4]
+
+
+@pytest.mark.parametrize("name", ["LightGCN", "NGCF"])
+def test_a_checkpoint_returns_to_its_gpu(name, gpu):
+    result, _ = run_experiment(configure(name, epochs=1), saved=True)
+    _, model, *_, test = load_data_and_model(result["checkpoint"])
+    assert full_sort_topk([1], model, test, 3, gpu)[1].is_cuda
+
+
+def test_a_checkpoint_from_an_absent_gpu_comes_to_the_cpu(monkeypatch):
+    with simulated_gpu():
+        result, _ = run_experiment(configure("LightGCN", epochs=1), saved=True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    config, model, *_, test = load_data_and_model(result["checkpoint"])
+    assert config["device"].type == "cpu"
+    assert Trainer(config, model).evaluate(test, load_best_model=False) == result["test_result"]
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [
+        ("SGDE", 0.30, 0.33),
+        ("RSGDE", 0.30, 0.33),
+        ("CSGDE", 0.30, 0.33),
+        ("GDE", 0.30, 0.33),
+        ("GCNE", 0.30, 0.33),
+        ("AutoSGDE", 0.34, 0.38),
+    ],
+)
+def test_accuracy_on_real_data(name, low, high):
+    result, _ = run_experiment(RunConfig(name, "ml-100k"))
+    assert low < result["test_result"]["ndcg@10"] < high  # popularity: 0.14

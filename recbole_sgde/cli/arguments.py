@@ -125,7 +125,9 @@ def _parser() -> _Parser:
     )
     flag("--result_file", help="write the result, settings, versions and times as JSON")
 
-    flag = command("compare", "experiments.compare", "Compare models on the same splits.").add_argument
+    flag = command(
+        "compare", "experiments.compare", "Compare models on the same splits."
+    ).add_argument
     flag("--models", type=split_ids, action="extend", required=True, help="separated by commas")
     flag("--dataset", "-d", required=True)
     flag("--seeds", type=_seeds, default=3, help="how many, or a list such as 1,2,3 (default: 3)")
@@ -137,14 +139,18 @@ def _parser() -> _Parser:
     flag("--time_limit", type=float, help="seconds for each run")
     flag("--memory_limit", type=float, help="gigabytes for each run")
 
-    flag = command("tune", "experiments.tune", "Search a model's settings on validation rows.").add_argument
+    flag = command(
+        "tune", "experiments.tune", "Search a model's settings on validation rows."
+    ).add_argument
     flag("--model", "-m", required=True)
     flag("--dataset", "-d", required=True)
     flag("--trials", type=int, default=40, help="in all, counting resumed ones (default: 40)")
     flag("--space", help="a YAML search space in place of the default")
     flag("--output", default="best.yaml", help="a file for --config_files (default: best.yaml)")
 
-    flag = command("import", "importing.import_table", "Turn a table into a RecBole dataset.", False).add_argument
+    flag = command(
+        "import", "importing.import_table", "Turn a table into a RecBole dataset.", False
+    ).add_argument
     reading_flags(flag)
     flag("--dataset", "-d", required=True, help="the dataset's name")
     flag("--data_path", default="dataset", help="the folder of datasets (default: dataset)")

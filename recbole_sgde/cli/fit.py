@@ -48,7 +48,9 @@ def fit(options: Namespace, settings: Settings) -> None:
     if options.result_file:
         summary = recommender.summary and asdict(recommender.summary)
         result = {"model": model, "protocol": recommender.protocol, "summary": summary}
-        write_text(options.result_file, json.dumps(result | {"quality": recommender.quality}, indent=1))
+        write_text(
+            options.result_file, json.dumps(result | {"quality": recommender.quality}, indent=1)
+        )
     print(f"{recommender.summary}\n\n{_quality_report(recommender)}\n")
     print(f"Fitted {model} on all rows, and saved it as {options.output}")
 

@@ -14,7 +14,9 @@ def protect(output: FilePath, *inputs: FilePath | None, is_dataset: bool = False
     """Refuse an output that is a folder, one of the inputs, or by accident a dataset's file."""
     target = resolved(output)
     sources = [resolved(path) for path in inputs if path]
-    is_input = any(p == target or (p.exists() and target.exists() and p.samefile(target)) for p in sources)
+    is_input = any(
+        p == target or (p.exists() and target.exists() and p.samefile(target)) for p in sources
+    )
     if is_input or (target.suffix == ".inter" and not is_dataset):
         raise ValueError(f"writing {output} would overwrite the input or a dataset")
     if target.is_dir():

@@ -73,7 +73,9 @@ def _ids(given: list[str] | None, known: list[str], flag: str) -> list[str] | No
         return None
     ids, is_known = [], set(known).__contains__
     for text in given:
-        if not is_known(text) and text.startswith("@"):
+        # An unknown user may well be called @name.
+        is_file = text.startswith("@") and (flag != "users" or os.path.isfile(text[1:]))
+        if not is_known(text) and is_file:
             ids += split_ids(Path(text[1:]).expanduser().read_text(encoding="utf-8-sig"))
         elif not is_known(text) and os.path.isfile(text):
             raise ValueError(f"--{flag}={text} names a file: to read ids from it, write @{text}")

@@ -15,6 +15,7 @@ class Summary:
         users, items: The numbers of distinct ids in the kept rows.
         samples: A user's and an item's id, by role, which show a wrong column at a glance.
         missing_times: How many kept rows have no time, where there is a time column.
+        uncovered_users: After a fit, how many users the model cannot place.
     """
 
     columns: dict[str, str]
@@ -25,6 +26,7 @@ class Summary:
     items: int
     samples: dict[str, str] = field(default_factory=dict)
     missing_times: int = 0
+    uncovered_users: int = 0
 
     @property
     def kept(self) -> int:
@@ -36,9 +38,11 @@ class Summary:
         reasons = "".join(f", {count:,} {reason}" for reason, count in self.left_out.items())
         like = {role: f" (such as {text[:60]!r})" for role, text in self.samples.items()}
         untimed = f"; {self.missing_times:,} have no time" if self.missing_times else ""
+        apart = f"\n{self.uncovered_users:,} users get trending items: the model cannot place them."
         return (
             f"Read {self.read:,} rows ({roles}); merged {self.merged:,} repeated; "
             f"left out {sum(self.left_out.values()):,}{reasons}.\n"
             f"Kept {self.kept:,} interactions of {self.users:,} users{like.get('user', '')} "
             f"and {self.items:,} items{like.get('item', '')}{untimed}."
+            f"{apart if self.uncovered_users else ''}"
         )

@@ -105,7 +105,9 @@ def run_experiment(
     if config["protocol"] in TIME_PROTOCOLS and trainer.evaluation and test_result:
         known = rows_of(test.earlier)
         result["test_users"] = trainer.evaluation.n_users
-        result["new_users"] = new_user_metrics(config, known, test.held_out, recent_popularity(known))
+        result["new_users"] = new_user_metrics(
+            config, known, test.held_out, recent_popularity(known)
+        )
     return result, trainer
 
 

@@ -80,7 +80,9 @@ def read_settings(file: FilePath) -> dict[str, Any]:
     """Return the settings in a YAML file."""
     try:
         # RecBole's loader also reads 1e-3 as a number.
-        settings = yaml.load(Path(file).expanduser().read_bytes(), Config._build_yaml_loader(None)) or {}
+        settings = (
+            yaml.load(Path(file).expanduser().read_bytes(), Config._build_yaml_loader(None)) or {}
+        )
     except yaml.YAMLError as error:
         raise ValueError(f"{file} is not valid YAML: {error}") from None
     if not isinstance(settings, dict):

@@ -110,7 +110,9 @@ class ListMetrics:
         rows = torch.arange(len(items), device=items.device)[:, None]
         self.hits = self.relevant.contains(rows, self.items)
         if self.whom != "all":  # an item that no model could know is a miss, even if listed
-            self.hits &= self.counted.bincount(minlength=self.n_items).to(rows.device)[self.items] > 0
+            self.hits &= (
+                self.counted.bincount(minlength=self.n_items).to(rows.device)[self.items] > 0
+            )
         outcomes = torch.cat([self.hits.int(), self.relevant.lengths.int()[:, None]], dim=1).cpu()
         entries: dict[str, object] = {}
         if "rec.items" in _needs(self.config):  # coverage is no mean, so all lists must meet

@@ -39,7 +39,10 @@ class CheckpointingTrainer(Trainer):
         self._load_state(checkpoint)
         self.saved_model_file = str(resume_file)
         self.start_epoch = self.best_epochs = checkpoint["epoch"] + 1
-        self.cur_step, self.best_valid_score = checkpoint["cur_step"], checkpoint["best_valid_score"]
+        self.cur_step, self.best_valid_score = (
+            checkpoint["cur_step"],
+            checkpoint["best_valid_score"],
+        )
         self.best_valid_result = checkpoint.get("best_valid_result")
         if checkpoint["optimizer"]:
             self.optimizer.load_state_dict(checkpoint["optimizer"])

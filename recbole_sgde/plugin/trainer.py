@@ -210,7 +210,9 @@ class FastTrainer(CheckpointingTrainer):
         with self.timed("train"):
             self.model.train()
             if isinstance(self.model, GraphRecommender) and plain:
-                loss = own_epoch(self.model, self.config, self.learning_rate, lambda: self.optimizer)
+                loss = own_epoch(
+                    self.model, self.config, self.learning_rate, lambda: self.optimizer
+                )
             else:
                 loss = self._train_epoch(train_data, epoch)
         total = self.train_loss_dict[epoch] = sum(loss) if isinstance(loss, tuple) else loss

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -15,7 +12,6 @@ import torch
 from torch import Tensor
 
 from ..data.files import FilePath
-from ..data.interactions import Interactions
 from ..linalg.devices import chosen_device
 from ..linalg.ranking import NO_ITEM, ItemIndex
 from ..linalg.sparse import Csr
@@ -23,7 +19,8 @@ from ..scorers.base import Ranked
 from ..scorers.factors import FactorScorer
 from ..scorers.popularity import popular_where
 from . import saved
-from .ids import Id, IdIndex, Ids, sample
+from .histories import read_histories
+from .ids import Id, IdIndex, Ids
 
 if TYPE_CHECKING:
     from ..data.reader import Source
@@ -169,7 +166,9 @@ class Recommender:
         if users is None:
             names, codes = self._users.texts[1:], np.arange(1, len(self._users.texts))
         else:
-            names, codes = (self._users.require if unknown == "error" else self._users.look_up)(users)
+            names, codes = (self._users.require if unknown == "error" else self._users.look_up)(
+                users
+            )
         if unknown == "skip":
             names, codes = names[codes > 0], codes[codes > 0]
         step = max(1, ROWS_AT_ONCE // k)
@@ -199,27 +198,12 @@ class Recommender:
             Columns item, score and rank; for a table of sessions, after a column user.
         """
         k, allowed = self._capped(k), self._allowed(allow, deny)
-        if isinstance(history, os.PathLike) or hasattr(history, "columns") or options:
-            from ..data.reader import read_sessions
-
-            given, is_named = read_sessions(history, options)
-            names, codes = self._items.look_up(given.item_ids)
-            names, codes, items = names[1:], codes[1:], torch.from_numpy(codes)[given.items]
-            given = replace(given, users=given.users - 1, user_ids=given.user_ids[1:])
-            given = replace(given, items=items, item_ids=self._items.texts)
-            self._items.require_any(names, "the history")
-        else:
-            names, codes = self._items.require_any(history, "the history")
-            items, is_named = torch.from_numpy(codes), False
-            given = Interactions(torch.zeros_like(items), items, np.array([""]), self._items.texts)
-        if not codes.all():
-            warnings.warn(f"ignored unknown items: {sample(names[codes == 0])}", stacklevel=2)
-        histories = given.take((given.items > 0) & given.distinct_mask("first"))
+        histories, names = read_histories(history, self._items, options)
         seen = histories.to_csr(self._device)
         uncovered = seen.where(self._covered_items[seen.indices]).lengths == 0
         ranked = self._scorer.rank_histories(histories, k, seen, allowed)
         ranked = popular_where(uncovered, ranked, self._fitted.trending, seen, allowed)
-        return self._frame(ranked, **({"user": histories.user_ids} if is_named else {}))
+        return self._frame(ranked, **({} if names is None else {"user": names}))
 
     def similar_items(self, items: Ids, k: int = 10) -> pd.DataFrame:
         """Return up to k items like each of `items`: none for one that the model cannot place.
@@ -311,4 +295,6 @@ class Recommender:
 
 
 def _vector_frame(vectors: Tensor, ids: IdIndex) -> pd.DataFrame:
-    return pd.DataFrame(vectors[1:].cpu().numpy(), pd.Index(ids.texts[1:], name=ids.kind), copy=True)
+    return pd.DataFrame(
+        vectors[1:].cpu().numpy(), pd.Index(ids.texts[1:], name=ids.kind), copy=True
+    )

@@ -58,7 +58,9 @@ def save(fitted: Fitted, path: FilePath) -> None:
     from safetensors.torch import save_file
 
     rows, seen = fitted.rows, fitted.seen
-    description = {key: getattr(fitted, key) for key in ("model", "settings", "protocol", "quality")}
+    description = {
+        key: getattr(fitted, key) for key in ("model", "settings", "protocol", "quality")
+    }
     description |= {
         "summary": fitted.summary and asdict(fitted.summary),
         "scorer": type(fitted.scorer).__name__,
@@ -104,7 +106,9 @@ def load(path: FilePath, device: torch.device) -> Fitted:
     return Fitted.described(description, scorer=scorer, rows=rows, seen=seen, trending=trending)
 
 
-def read_file(path: FilePath, header_only: bool = False) -> tuple[dict[str, str], dict[str, Tensor]]:
+def read_file(
+    path: FilePath, header_only: bool = False
+) -> tuple[dict[str, str], dict[str, Tensor]]:
     """Return a model file's header and tensors, or say why it is not one that we can read."""
     if not resolved(path).is_file():
         raise FileNotFoundError(f"there is no model file at {path}")
