@@ -1,10 +1,11 @@
 """Dense products, and how much of them to do at a time."""
 
-import psutil
 import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 from torch.nn.grad import conv2d_weight
+
+from .memory import ran_out_of_memory, require_memory  # noqa: F401
 
 _CONVOLUTION_PAYS_FROM = 5e6  # multiplications; below this its set-up costs more than it saves
 _GPU_CHUNK_FACTOR = 64
@@ -50,23 +51,3 @@ def _as_pixels(rows: Tensor) -> Tensor:
 def chunk_size(on_cpu: int, device: torch.device) -> int:
     """A CPU wants chunks that stay in its cache, and a GPU wants few kernel launches."""
     return on_cpu if device.type == "cpu" else on_cpu * _GPU_CHUNK_FACTOR
-
-
-def ran_out_of_memory(error: Exception) -> bool:
-    """torch reports this as a RuntimeError, on either device."""
-    in_words = "out of memory" in str(error) or "can't allocate memory" in str(error)
-    return in_words or isinstance(error, MemoryError)
-
-
-def require_memory(n_bytes: float, device: torch.device, job: str, remedy: str) -> None:
-    """Refuse a job at once, before it swaps or is killed."""
-    if device.type == "cuda":
-        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        free = torch.cuda.mem_get_info(device)[0] + reusable
-    else:
-        free = psutil.virtual_memory().available
-    if n_bytes > free:
-        raise MemoryError(
-            f"{job} needs about {n_bytes / 2**30:.1f} GB, and {device} has "
-            f"{free / 2**30:.1f} GB free: {remedy}"
-        )

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..distributed.group import SINGLE_PROCESS, ProcessGroup
 from .dense import chunk_size, dot_columns, dot_rows
+from .precision import full_precision
 
 Operator = Callable[[Tensor], Tensor]
 
@@ -30,6 +31,7 @@ def block_width(k: int) -> int:
     return 16 * math.ceil((k + max(16, k // 5)) / 16)
 
 
+@full_precision
 def top_eigenpairs(
     operator: Operator,
     size: int,
@@ -51,7 +53,7 @@ def top_eigenpairs(
 
     block = torch.rand(group.count(size), width, generator=generator, device=device).sub_(0.5)
     largest = float(_largest_eigenvalue(operator, block[:, :4].abs(), group))
-    locked, locked_values = block[:, :0].clone(), block.new_empty(0)
+    locked, locked_values = block[:, :0].clone(), block.new_empty(0, device="cpu")
     if largest == 0:
         return block.new_zeros(k), torch.linalg.qr(block[:, :k]).Q
     _power_steps(operator, block, largest)
@@ -59,6 +61,8 @@ def top_eigenpairs(
     first_excess = math.inf
     for round_number in range(_MAX_ROUNDS):
         values, block, residuals = _ritz_pairs(operator, block, locked, group)
+        # The rest of the round is decided on the host, so that it waits for a GPU only here.
+        values, residuals = torch.stack([values, residuals]).cpu()
         wanted = k - len(locked_values)
         last = float(values[wanted - 1])
         # Locked vectors meet the last one's bound too, or their error would hold it back.
@@ -71,14 +75,14 @@ def top_eigenpairs(
         first_excess = float(excess[min(done, wanted - 1)])
         if single and round_number >= 2 and (stalled or not resolved):
             block = torch.cat([locked, block], dim=1).double()
-            locked, locked_values = block[:, :0].clone(), block.new_empty(0)
+            locked, locked_values = block[:, :0].clone(), block.new_empty(0, device="cpu")
             continue
 
         locked = torch.cat([locked, block[:, :done]], dim=1)
         locked_values = torch.cat([locked_values, values[:done]])
         if done == wanted:
             locked_values, order = locked_values.sort(descending=True, stable=True)
-            return locked_values, locked.index_select(1, order)
+            return locked_values.to(device), locked.index_select(1, order.to(device))
 
         block = block[:, done:].contiguous()
         edge = max(min(float(values[-1]), last * (1 - _MIN_GAP)), 1e-14 * largest)
@@ -87,7 +91,8 @@ def top_eigenpairs(
         rates = _growth_rate(values[done:wanted], edge)
         degrees = ((3 * excess[done:]).log() / rates).nan_to_num(posinf=_MAX_DEGREE)
         safe = _MAX_GROWTH[block.dtype] / float(_growth_rate(torch.tensor(reach), edge) + 1e-9)
-        degrees = group.broadcast(degrees.clamp(1, min(max(safe, 1), _MAX_DEGREE)).ceil())
+        degrees = degrees.clamp(1, min(max(safe, 1), _MAX_DEGREE)).ceil()
+        degrees = group.all_gather_object(degrees)[0]  # unlike machines may round apart
         growth = _growth_rate(locked_values, edge) * degrees.max()
         dominant = locked[:, growth > 1.2 * _MAX_GROWTH[block.dtype]]
         _filter(operator, block, edge, degrees.int().tolist(), dominant, group)
@@ -178,11 +183,12 @@ def _whitening(block: Tensor, group: ProcessGroup) -> tuple[Tensor, bool]:
     # Plain Cholesky breaks down on nearly dependent columns; a shift gets part of the way.
     for shift in (0, *(precision * 10**power for power in range(1, 8))):
         factor, failed = torch.linalg.cholesky_ex(gram + shift * identity, upper=True)
-        if not failed:
+        inverse = torch.linalg.solve_triangular(factor, identity, upper=True)
+        verdict = torch.stack([failed == 0, inverse.square().sum(0).max() < 50])
+        factored, accurate = group.broadcast(verdict).tolist()
+        if factored:
             break
-    inverse = torch.linalg.solve_triangular(factor, identity, upper=True)
-    accurate = (inverse.square().sum(0).max() < 50) & (shift == 0)
-    return group.broadcast(scale[:, None] * inverse), bool(group.broadcast(accurate))
+    return group.broadcast(scale[:, None] * inverse), accurate and shift == 0
 
 
 def _ritz_pairs(

@@ -1,13 +1,16 @@
 """Exact top-K by dot product, skipping the items whose norms rule them out."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
 
-from .dense import chunk_size, dot_rows, require_memory
+from .dense import chunk_size, dot_rows
+from .memory import require_memory
+from .precision import full_precision
 from .selection import contenders
 from .sparse import Csr
 
@@ -65,13 +68,18 @@ class ItemIndex:
         self.norms = norms.cpu().numpy() * _SLACK
         self.places = torch.full((len(vectors),), -1, device=vectors.device)
         self.places[self.items] = torch.arange(len(self.items), device=vectors.device)
-        self.items = torch.cat([self.items, self.items.new_tensor([NO_ITEM])])
+        self.items = torch.cat([self.items, self.items.new_full((1,), NO_ITEM)])
 
     def search(self, users: Tensor, k: int, exclude: Csr | None = None) -> tuple[Tensor, Tensor]:
         """As `top_k`."""
-        (n_users, _), n_items, device = users.shape, len(self.norms), users.device
-        if n_users == 1 and k <= min(n_items, _ONE_USER_BLOCK):
+        if users.shape[0] != 1 or k > min(len(self.norms), _ONE_USER_BLOCK):
+            return self._search_many(users, k, exclude)
+        with nullcontext() if users.is_cpu else full_precision:  # on a CPU it only costs time
             return self._search_one(users[0], k, exclude)
+
+    @full_precision
+    def _search_many(self, users: Tensor, k: int, exclude: Csr | None) -> tuple[Tensor, Tensor]:
+        (n_users, _), n_items, device = users.shape, len(self.norms), users.device
         budget, user_norms = chunk_size(_SCORES_AT_ONCE, device), _finite_norms(users)
         best = users.new_full((n_users, k), -math.inf)
         places = torch.zeros(n_users, k, dtype=torch.long, device=device)

@@ -14,7 +14,7 @@ _FEW_SCORES = 1 << 14  # up to here, one call of topk is quicker than the calls 
 
 def best_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`scores.topk(k)`, except that the column of a score of -inf means nothing."""
-    values, columns = contenders(scores, k, scores.new_tensor(-math.inf))
+    values, columns = contenders(scores, k, scores.new_full((), -math.inf))
     best, picks = values.topk(min(k, scores.shape[1]))
     return best, columns.gather(1, picks)
 
@@ -32,7 +32,7 @@ def contenders(scores: Tensor, k: int, floor: Tensor) -> tuple[Tensor, Tensor]:
     n_groups = width // size
     groups = scores[:, : size * n_groups].unflatten(1, (size, n_groups))
     maxima = _maxima(groups)
-    floor = floor.maximum(kth_largest(maxima, k).nextafter(floor.new_tensor(-math.inf)))
+    floor = floor.maximum(kth_largest(maxima, k).nextafter(floor.new_full((), -math.inf)))
 
     rows, opened = (maxima > floor[:, None]).nonzero().unbind(1)
     members = groups[rows, :, opened]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..distributed.group import SINGLE_PROCESS, ProcessGroup
-from .dense import require_memory
 from .eigen import block_width, top_eigenpairs
+from .memory import require_memory
 from .sparse import Csr
 
 TOLERANCE = 1e-4
