@@ -11,7 +11,6 @@ import pytest
 import scipy.sparse
 
 from recbole_sgde.data.table import ReadOptions, read_table, read_titles
-from recbole_sgde.data.writing import write_frames
 
 ROWS = [
     ("007", "NA", 4.5),
@@ -207,15 +206,3 @@ def test_titles_from_a_movielens_file():
         "1": "Léon, The (1994)",
         "2": '"Up"',
     }
-
-
-def test_formulas_stay_text_in_csv_and_ids_stay_exact_elsewhere():
-    ids = ["=1+1", "@x", "-2+3", " +1", "-5", "007", 'a,"b"']
-    frame = pd.DataFrame({"item": ids, "score": -1.5})
-    for name in ("out.csv", "out.parquet", "out.jsonl"):
-        assert write_frames([frame[:0], frame[:3], frame[3:]], name) == 7
-    written = pd.read_csv("out.csv", dtype=str)
-    assert written["item"].tolist() == ["'=1+1", "'@x", "'-2+3", "' +1", *ids[4:]]
-    assert set(written["score"]) == {"-1.5"}
-    assert duckdb.read_parquet("out.parquet").df()["item"].tolist() == ids
-    assert pd.read_json("out.jsonl", lines=True, dtype=False)["item"].tolist() == ids

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .files import FilePath, replacing
+from .files import FilePath, keeping_interrupts, replacing
 
 _FORMATS = {
     ".csv": "FORMAT csv",
@@ -47,9 +47,12 @@ def write_frames(frames: Iterable[pd.DataFrame], path: FilePath) -> int:
     import duckdb
 
     options = check_format(path)
-    with tempfile.TemporaryDirectory() as scratch:
-        limits = {"memory_limit": "1GB", "temp_directory": scratch}
-        with duckdb.connect(config=limits) as database:  # type: ignore[arg-type]
+    try:
+        with (
+            keeping_interrupts(),
+            tempfile.TemporaryDirectory() as scratch,
+            duckdb.connect(config={"memory_limit": "1GB", "temp_directory": scratch}) as database,
+        ):
             database.execute("SET enable_progress_bar = false")
             for number, frame in enumerate(frames):
                 database.register(
@@ -61,11 +64,8 @@ def write_frames(frames: Iterable[pd.DataFrame], path: FilePath) -> int:
                 )
                 verb = "INSERT INTO result" if number else "CREATE TABLE result AS"
                 database.execute(f"{verb} SELECT {typed} FROM frame")
-            try:
-                with replacing(path) as draft:
-                    copy = database.execute(
-                        f"COPY result TO ? ({options})", [str(draft.absolute())]
-                    )
-                    return copy.fetchall()[0][0]
-            except duckdb.IOException as error:
-                raise OSError(f"cannot write {path}: {error}") from None
+            with replacing(path) as draft:
+                quoted = str(draft).replace("'", "''")  # DuckDB 1.3 takes no parameter here
+                return database.execute(f"COPY result TO '{quoted}' ({options})").fetchall()[0][0]
+    except duckdb.IOException as error:
+        raise OSError(f"cannot write {path}: {' '.join(str(error).split())}") from None
