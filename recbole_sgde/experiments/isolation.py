@@ -2,16 +2,19 @@
 
 import math
 import os
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, wait
+from contextlib import suppress
 from typing import Any
 
 import psutil
+from tqdm import tqdm
 
-from ..linalg.dense import ran_out_of_memory
+from ..linalg.memory import host_memory, ran_out_of_memory
 
-_RESERVE = 0.03  # of the machine's memory: stop the job before the system stops something else
+_RESERVE = 0.03  # of all memory: stop the job before the system stops something else
 
 
 class JobFailed(Exception):
@@ -32,9 +35,14 @@ class Worker:
         import loky  # unlike multiprocessing, it can send classes from a script or a notebook
 
         if self.executor is None:
-            self.executor = loky.ProcessPoolExecutor(1, env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"})
+            self.executor = loky.ProcessPoolExecutor(
+                1,
+                initializer=_start_worker,
+                initargs=(os.getpid(),),
+                env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},
+            )
         try:
-            process = psutil.Process(self.executor.submit(_process_id).result())
+            process = psutil.Process(self.executor.submit(os.getpid).result())
             future, start = self.executor.submit(job, *arguments), time.monotonic()
             while not wait([future], timeout=0.1).done:
                 self._check_limits(process, time.monotonic() - start)
@@ -61,11 +69,21 @@ class Worker:
     def _check_limits(self, process: psutil.Process, elapsed: float) -> None:
         if elapsed > self.time_limit:
             raise JobFailed("timed out", f"it passed the time limit of {self.time_limit:g} s")
-        used, machine = process.memory_info().rss / 2**30, psutil.virtual_memory()
-        if used > self.memory_limit or machine.available < _RESERVE * machine.total:
+        used, memory = process.memory_info().rss / 2**30, host_memory()
+        if used > self.memory_limit or memory.available < _RESERVE * memory.total:
             raise JobFailed("out of memory", f"it was stopped at {used:.1f} GB")
 
 
-def _process_id() -> int:
-    """Sending this function also makes the worker import the package, outside any job's time."""
-    return os.getpid()
+def _start_worker(parent_id: int) -> None:
+    """Prepare the worker, which imports the package to get here, outside any job's time."""
+    tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a killed worker leaks
+    threading.Thread(target=_exit_with, args=(parent_id,), daemon=True).start()
+
+
+def _exit_with(parent_id: int) -> None:
+    """End this process once its parent is dead: one that gets SIGKILL cannot see to that."""
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(parent_id)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    os._exit(1)
