@@ -17,7 +17,8 @@ from recbole.data import create_dataset
 from recbole.utils import init_seed
 
 from recbole_sgde.data.files import write_text
-from recbole_sgde.experiments.run import identity, new_trainer, run_experiment
+from recbole_sgde.experiments.identity import identity
+from recbole_sgde.experiments.run import new_trainer, run_experiment
 from recbole_sgde.plugin.config import RunConfig
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -65,7 +66,7 @@ def measure(job: Callable[[], Any], repeats: int = 1) -> Cost:
 
 
 class Runs:
-    """Experiments that are run once, and read back while their data and settings stay the same."""
+    """Experiments that are run once, and read back while data, settings and code stay the same."""
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.data_path, self.folder = options.data_path, options.work
@@ -106,7 +107,7 @@ class Runs:
     ) -> Any:
         config = RunConfig(model, dataset, settings={"data_path": self.data_path, **settings})
         digest = hashlib.sha256(json.dumps([kind, identity(config)], sort_keys=True).encode())
-        for file in sorted(Path(self.data_path, dataset).glob("*.inter")):
+        for file in (Path(__file__), *sorted(Path(self.data_path, dataset).glob("*.inter"))):
             digest.update(file.read_bytes())
         record = self.folder / f"{dataset}-{config['model']}-{digest.hexdigest()[:16]}.json"
         if not record.exists():

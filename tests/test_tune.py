@@ -1,7 +1,14 @@
+import os
+import sys
+from pathlib import Path
+
 import pytest
-from support import write_inter
+import yaml
+from recbole.data import create_dataset
+from support import pairs, split, write_inter
 
 from recbole_sgde import tune
+from recbole_sgde.experiments.journal import open_journal
 from recbole_sgde.experiments.run import fair_config, run_experiment
 from recbole_sgde.models import base
 from recbole_sgde.plugin import properties
@@ -46,9 +53,63 @@ def test_resuming_goes_on_where_it_stopped_unless_the_data_changed(toy, rows):
     assert len(tune("EASE", toy, 1, output="best.yaml").trials) == 1
 
 
+@pytest.fixture
+def instant(monkeypatch):
+    """Scores a trial by its settings, in place of a fit."""
+
+    def score(trial, *_):
+        return -sum(abs(value - 2) for value in trial.params.values())
+
+    monkeypatch.setattr(sys.modules["recbole_sgde.experiments.tune"], "_validation_score", score)
+
+
+@pytest.mark.parametrize(
+    ("space", "size"),
+    [
+        ({"alpha": [1, 2, 3, 6, 12], "n_components": [2, 4, 8, 16, 32, 64]}, 30),
+        ({"beta": {"low": -0.3, "high": 0.3, "step": 0.1}, "alpha": [1, 1.0, 2]}, 14),
+        ({"n_components": {"low": 1, "high": 9, "log": True}, "beta": {"low": 1, "high": 1.0}}, 9),
+        ({"alpha": {"low": 0, "high": 5, "step": 2.5}}, 3),
+    ],
+)
+def test_every_point_of_a_grid_is_tried_once_also_across_a_resume(toy, instant, space, size):
+    tune("SGDE", toy, size // 2, space=space, output="best.yaml")
+    for trials in (size, size + 5):
+        points = tune("SGDE", toy, trials, space=space, output="best.yaml").trials[[*space]]
+        assert len(points) == len(points.round(9).drop_duplicates()) == size
+
+
+def test_a_journal_that_was_cut_anywhere_resumes(toy, instant):
+    search = {"space": {"alpha": [1, 2, 3], "beta": [0, 1]}, "output": "best.yaml"}
+    whole = tune("SGDE", toy, 4, **search).trials
+    journal = Path("best.yaml.trials").read_bytes()
+    ends = [at for at, byte in enumerate(journal) if byte == ord("\n")]
+    for cut in (*ends, *(end - 9 for end in ends[::4])):
+        Path("best.yaml.trials").write_bytes(journal[:cut])
+        assert tune("SGDE", toy, 4, **search).trials.equals(whole)
+        assert tune("SGDE", toy, 1, **search).trials.equals(whole)
+
+
+def test_locks_left_in_a_subfolder_stop_nothing_but_a_live_search_does(toy, instant):
+    tune("EASE", toy, 1, output="out/best.yaml")
+    Path("out/best.yaml.lock").touch()
+    os.symlink("out/best.yaml.trials", "out/best.yaml.trials.lock")  # as Optuna leaves it
+    assert len(tune("EASE", toy, 2, output="out/best.yaml").trials) == 2
+    with open_journal("out/best.yaml"), pytest.raises(ValueError, match="another search"):
+        tune("EASE", toy, 3, output="out/best.yaml")
+
+
+@pytest.mark.parametrize("given", [{"seed": 7}, {"seed": 1, "split_seed": 7}])
+def test_the_winners_file_keeps_its_split_under_any_seed(toy, instant, given):
+    tune("EASE", toy, 1, output="best.yaml", config_dict=given)
+    assert yaml.safe_load(Path("best.yaml").read_text())["split_seed"] == 7
+    later = create_dataset(RunConfig("EASE", toy, "best.yaml", {"seed": 8})).build()
+    assert pairs(later[2]) == pairs(split("EASE", seed=7)[3])
+
+
 def test_a_diverging_trial_is_recorded_and_passed_over(toy):
     result = tune("SGDE", toy, 6, space={"learning_rate": [1.0, 1e12]}, config_dict=QUICK)
-    assert result.best_settings == {"learning_rate": 1.0}
+    assert result.best_settings == {"learning_rate": 1.0, "split_seed": 2020}
     assert "diverged" in result.trials["error"].dropna().iloc[0]
 
 

@@ -12,18 +12,18 @@ import numpy as np
 from recbole.data import create_dataset
 from tqdm import tqdm
 
-from ..data.files import FilePath, write_text
+from ..data.files import FilePath, resolved, write_text
 from ..linalg.graph import item_spectrum
 from ..plugin import registry
 from ..plugin.config import Files, RunConfig, given_settings, split_sections
 from ..plugin.loaders import graph_of
 from .comparison import Comparison
+from .identity import identity
 from .isolation import JobFailed, Worker
 from .report import write_reports
 from .run import (
     ROW_KEYS,
     fair_config,
-    identity,
     require_same_rows,
     run_experiment,
     settings_of,
@@ -50,20 +50,33 @@ def compare(
 
     A number of seeds counts up from the `seed` setting. In the settings, a section under a
     model's name is for that model alone. The limits are for each run, in seconds and gigabytes.
+    A `split_seed`, even in a section, fixes every run's rows, and the seeds vary only the models.
     """
     classes = [registry.find_model(m) if isinstance(m, str) else m for m in dict.fromkeys(models)]
     for cls in classes:
         registry.adopt(cls, always=True)
     common, sections = split_sections(config_files, config_dict)
-    for name, section in sections.items():
-        require_same_rows(section, f"the section for {name}")
     given = {cls: given_settings(cls, config_files, config_dict) for cls in classes}
-    shared = RunConfig("SGDE", dataset, settings=_about_rows(common))
+    own = [(cls.__name__, settings) for cls, settings in given.items()]
+    split = _shared_split([("the comparison", common), *sections.items(), *own])
+    shared = RunConfig("SGDE", dataset, settings=_about_rows(common) | split)
+    for name, section in sections.items():
+        # Tuned settings repeat what chose their rows, and may do so if it is the same here.
+        changes = {
+            key: value
+            for key, value in section.items()
+            if key in ROW_KEYS - {"split_seed"} and value != common.get(key, shared[key])
+        }
+        require_same_rows(changes, f"the section for {name}")
     seeds = list(range(shared["seed"], shared["seed"] + seeds) if isinstance(seeds, int) else seeds)
     if not (classes and seeds):
         raise ValueError("a comparison needs at least one model and one seed")
     # All configurations first, so that a typo stops the comparison before it has cost anything.
-    jobs = [(cls, given[cls] | {"seed": seed}) for seed in dict.fromkeys(seeds) for cls in classes]
+    jobs = [
+        (cls, given[cls] | split | {"seed": seed})
+        for seed in dict.fromkeys(seeds)
+        for cls in classes
+    ]
     identities = [identity(fair_config(cls, dataset, settings)) for cls, settings in jobs]
     train = create_dataset(shared).build()[0]
 
@@ -74,7 +87,7 @@ def compare(
             bar.set_postfix_str(f"{cls.__name__}, seed {settings['seed']}")
             described["data_digest"] = shared["data_digest"]
             key = hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:24]
-            record = None if output is None else Path(output, "runs", f"{key}.json")
+            record = None if output is None else resolved(output) / "runs" / f"{key}.json"
             if record and record.exists():
                 runs.append(json.loads(record.read_text(encoding="utf-8")))
                 continue
@@ -96,6 +109,7 @@ def compare(
             key: settings_of(shared)[key] for key in ("protocol", "eval_args", "valid_metric")
         },
         seeds=seeds,
+        split_seed=shared["split_seed"],
         baselines=[cls.__name__ for cls in classes if cls.__module__.startswith("recbole.")],
         runs=runs,
         spectrum={
@@ -106,6 +120,20 @@ def compare(
     if output is not None:
         write_reports(comparison, Path(output))
     return comparison
+
+
+def _shared_split(layers: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, int]:
+    """The `split_seed` on which some named settings agree, if any of them has one."""
+    holders: dict[int, str] = {}
+    for name, settings in layers:
+        if settings.get("split_seed") is not None:
+            holders.setdefault(settings["split_seed"], name)
+    if len(holders) > 1:
+        listed = " and ".join(f"{seed} for {name}" for seed, name in holders.items())
+        raise ValueError(
+            f"split_seed is {listed}: all runs share their rows, so tune every model on one split"
+        )
+    return {"split_seed": min(holders)} if holders else {}
 
 
 def _about_rows(settings: Mapping[str, Any]) -> dict[str, Any]:

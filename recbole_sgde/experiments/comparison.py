@@ -23,6 +23,8 @@ class Comparison:
     spectrum: dict[int, list[float]]
     """The training graph's largest singular values at several alphas."""
     versions: dict[str, str]
+    split_seed: int | None = None
+    """The seed of every run's rows. None where each run's own seed chose them."""
 
     @property
     def metric(self) -> str:
@@ -61,6 +63,16 @@ class Comparison:
             for name, runs in self.finished.items()
             if all("per_user" in run for run in runs)
         }
+
+    @cached_property
+    def cold_user_share(self) -> float | None:
+        """The share of test users without a training row, averaged over the seeds."""
+        by_seed = {
+            run["seed"]: np.mean(np.equal(run["per_user"]["activity"], 0))
+            for run in self.runs
+            if "per_user" in run
+        }
+        return float(np.mean([*by_seed.values()])) if by_seed else None
 
     @cached_property
     def p_values(self) -> dict[str, float]:
@@ -144,10 +156,21 @@ class Comparison:
             if self.p_values
             else ""
         )
+        split = (
+            f" Every run has the rows of split_seed {self.split_seed}: seeds vary only the models."
+            if self.split_seed is not None
+            else ""
+        )
+        cold = (
+            f" {self.cold_user_share:.1%} of test users have no training row, and get the same "
+            "list from every model."
+            if self.cold_user_share
+            else ""
+        )
         over = "mean ± deviation over seeds" if len(self.seeds) > 1 else "seed"
         return (
             f"{self.dataset}, protocol {self.protocol['protocol'] or 'none'}. Test rows, {over} "
-            f"{', '.join(map(str, self.seeds))}.{tested}"
+            f"{', '.join(map(str, self.seeds))}.{split}{cold}{tested}"
         )
 
     def __repr__(self) -> str:

@@ -38,7 +38,10 @@ def _json(comparison: Comparison) -> str:
     """Scores of single users stay in runs/, where they are needed to resume."""
     content = {
         key: getattr(comparison, key)
-        for key in ("dataset", "protocol", "seeds", "versions", "reference", "spectrum")
+        for key in (
+            *("dataset", "protocol", "seeds", "split_seed", "cold_user_share"),
+            *("versions", "reference", "spectrum"),
+        )
     }
     content["table"] = json.loads(comparison.table.to_json(orient="records"))
     content["by_activity"] = json.loads(comparison.by_activity.to_json())

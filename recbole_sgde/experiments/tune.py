@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,20 +14,24 @@ from recbole.utils import init_seed
 from tqdm import tqdm
 
 from ..data.files import FilePath, write_text
-from ..linalg.dense import ran_out_of_memory
+from ..linalg.memory import ran_out_of_memory
 from ..models import SGDE
 from ..plugin import properties
 from ..plugin.config import Files, RunConfig, given_settings, read_settings
 from ..plugin.dataset import InteractionDataset
-from .run import fair_config, identity, new_trainer, require_same_rows
+from .identity import identity
+from .run import ROW_KEYS, fair_config, new_trainer, require_same_rows
 
 Space = Mapping[str, Any]
 """For each setting, a list of choices, or `low` and `high` with an optional `log` or `step`."""
+
+_NOT_THE_SPLIT = {"dataset", "data_path", "seed", "metrics", "topk", "valid_metric"}
 
 
 @dataclass(frozen=True)
 class Tuning:
     best_settings: dict[str, Any]
+    """The winning point, with `split_seed` and any other setting that chose the rows."""
     best_score: float
     metric: str
     trials: pd.DataFrame
@@ -46,73 +49,74 @@ def tune(
     config_dict: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Tuning:
-    """Run trials until there are `trials`. With `output`, write the winner as YAML, and resume
-    from the journal beside it. Settings that the caller gives stay fixed."""
+    """Run trials at different points until there are `trials`, or no point is left.
+
+    With `output`, write the winner as YAML, and resume from the journal beside it. Settings that
+    the caller gives stay fixed.
+    """
     import optuna
-    from optuna.storages.journal import JournalFileBackend
+
+    from .journal import open_journal
+    from .space import SearchSpace, finished_trials
 
     if trials < 1:
         raise ValueError(f"trials must be at least 1, not {trials}")
     given = given_settings(model, config_files, config_dict)
     config = fair_config(model, dataset, given)
-    distributions = _distributions(config, space, given)
+    search = SearchSpace(_space(config, space, given))
     train, valid = _without_test(config)
+    # The settings under search do not name the study, so shipping the winner does not restart it.
+    fixed = {key: value for key, value in identity(config).items() if key not in search.axes}
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = None
-    if output is not None:
-        Path(output).parent.mkdir(parents=True, exist_ok=True)
-        journal = JournalFileBackend(f"{output}.trials")
-        storage = optuna.storages.JournalStorage(journal)
-    # The settings under search do not name the study, so shipping the winner does not restart it.
-    fixed = {key: value for key, value in identity(config).items() if key not in distributions}
-    study = optuna.create_study(
-        storage=storage,
-        study_name=_study_name(fixed | {"data_digest": None}, distributions, train, valid),
-        direction="maximize" if config["valid_metric_bigger"] else "minimize",
-        load_if_exists=True,
-        pruner=optuna.pruners.PercentilePruner(25, n_startup_trials=8, n_warmup_steps=2),
-    )
-    if not study.trials:
-        study.enqueue_trial(_starting_point(config, distributions))
-    done = sum(trial.state.is_finished() for trial in study.trials)
-    with tqdm(range(done, trials), "Tuning", trials, initial=done, disable=not progress) as bar:
-        for number in bar:
-            study.sampler = optuna.samplers.TPESampler(
-                seed=config["seed"] + number,
-                n_startup_trials=min(10, max(3, trials // 3)),
-                multivariate=True,
-            )
-            trial = study.ask(distributions)
-            try:
-                trial_config = fair_config(model, dataset, given | trial.params)
-                study.tell(trial, _validation_score(trial, trial_config, train, valid))
-                bar.set_postfix(best=study.best_value)
-            except optuna.TrialPruned:
-                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-            except Exception as error:
-                if not (
-                    isinstance(error, ValueError | ArithmeticError) or ran_out_of_memory(error)
-                ):
-                    raise
-                trial.set_user_attr("error", str(error))
-                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+    with open_journal(output) as storage:
+        study = optuna.create_study(
+            storage=storage,
+            study_name=_study_name(fixed | {"data_digest": None}, search.axes, train, valid),
+            direction="maximize" if config["valid_metric_bigger"] else "minimize",
+            load_if_exists=True,
+            pruner=optuna.pruners.PercentilePruner(25, n_startup_trials=8, n_warmup_steps=2),
+        )
+        states = optuna.trial.TrialState
+        for interrupted in study.get_trials(states=[states.RUNNING]):
+            study.tell(interrupted.number, state=states.FAIL)
+        done, total = len(finished_trials(study)), int(min(trials, search.size))
+        if not (done or study.get_trials(states=[states.WAITING])):
+            study.enqueue_trial(search.starting_point(config))
+        with tqdm(range(done, total), "Tuning", total, initial=done, disable=not progress) as bar:
+            for number in bar:
+                seed = (config["seed"] + number) % 2**32
+                study.sampler = optuna.samplers.TPESampler(
+                    seed=seed, n_startup_trials=min(10, max(3, trials // 3)), multivariate=True
+                )
+                trial = search.ask(study, seed)
+                try:
+                    trial_config = fair_config(model, dataset, given | trial.params)
+                    study.tell(trial, _validation_score(trial, trial_config, train, valid))
+                    bar.set_postfix(best=study.best_value)
+                except optuna.TrialPruned:
+                    study.tell(trial, state=states.PRUNED)
+                except Exception as error:
+                    if not (
+                        isinstance(error, ValueError | ArithmeticError) or ran_out_of_memory(error)
+                    ):
+                        raise
+                    trial.set_user_attr("error", str(error))
+                    study.tell(trial, state=states.PRUNED)
 
-    finished = [trial for trial in study.trials if trial.state.is_finished()]
-    table = pd.DataFrame({**t.params, "score": t.value, **t.user_attrs} for t in finished)
-    if table["score"].isna().all():
-        raise ValueError(f"every trial failed; the last because {table['error'].iloc[-1]}")
-    result = Tuning(study.best_params, study.best_value, config["valid_metric"], table)
+        finished = finished_trials(study)
+        table = pd.DataFrame({**t.params, "score": t.value, **t.user_attrs} for t in finished)
+        if table["score"].isna().all():
+            raise ValueError(f"every trial failed; the last because {table['error'].iloc[-1]}")
+        best = study.best_params | _split_settings(config, given)
+        result = Tuning(best, study.best_value, config["valid_metric"], table)
     if output is not None:
         _write_winner(output, config, given, result)
     return result
 
 
-def _distributions(
-    config: RunConfig, space: Space | FilePath | None, given: Space
-) -> dict[str, Any]:
-    from optuna import distributions as kinds
-
+def _space(config: RunConfig, space: Space | FilePath | None, given: Space) -> Space:
+    """The caller's space, or the default one less the settings that the caller fixed."""
     if space is None:
         spaces = properties.read("search")
         known = [
@@ -126,39 +130,14 @@ def _distributions(
     if clash := sorted(space.keys() & given.keys()):
         raise ValueError(f"{clash[0]} is both fixed and in the search space")
     require_same_rows(space, "a search space")
-    distributions: dict[str, Any] = {}
-    for key, spec in space.items():
-        if isinstance(spec, list) and spec:
-            distributions[key] = kinds.CategoricalDistribution(spec)
-        elif isinstance(spec, Mapping) and {"low", "high"} <= spec.keys() <= {
-            "low",
-            "high",
-            "log",
-            "step",
-        }:
-            if not all(isinstance(value, int | float) for value in spec.values()):
-                raise ValueError(f"the range for {key} should be of numbers: {spec}")
-            whole = isinstance(spec["low"], int) and isinstance(spec["high"], int)
-            distributions[key] = (kinds.IntDistribution if whole else kinds.FloatDistribution)(
-                **spec
-            )
-        else:
-            raise ValueError(f"the space for {key} should be a list, or have low and high: {spec}")
-    return distributions
+    return space
 
 
-def _starting_point(config: RunConfig, distributions: dict[str, Any]) -> dict[str, Any]:
-    """The first trial takes the present settings, where the space has them."""
-    point = {}
-    for key, kind in distributions.items():
-        value = config[key]
-        if hasattr(kind, "choices"):
-            inside = value in kind.choices
-        else:
-            inside = isinstance(value, int | float) and kind.low <= value <= kind.high
-        if inside:
-            point[key] = value
-    return point
+def _split_settings(config: RunConfig, given: Space) -> dict[str, Any]:
+    """What chose the search's rows. Another split would test on rows that chose the winner."""
+    chosen = {key: given[key] for key in given if key in ROW_KEYS - _NOT_THE_SPLIT}
+    seed = config["seed"] if config["split_seed"] is None else config["split_seed"]
+    return chosen | {"split_seed": seed}
 
 
 def _without_test(config: RunConfig) -> tuple[InteractionDataset, InteractionDataset]:
