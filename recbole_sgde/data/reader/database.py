@@ -2,11 +2,11 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Cursor
     from duckdb import DuckDBPyRelation as Relation
 
+T = TypeVar("T")
 _AS_TEXT = ("hugeint", "uhugeint", "uuid", "blob", "time", "enum")
 _TIMESTAMPS = ("date", "timestamp", "timestamp_s", "timestamp_ns", "timestamp with time zone")
 _CONVERSIONS = {
@@ -40,24 +41,22 @@ def _database(process: int) -> "Cursor":
     return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
 
 
-@contextmanager
-def connect() -> Iterator["Cursor"]:
-    """Yield a connection of its own, and turn DuckDB's errors into Python's."""
+def run(job: Callable[["Cursor"], T]) -> T:
+    """Return what a job makes of a connection of its own, with DuckDB's errors as Python's."""
     import duckdb
 
-    with _database(os.getpid()).cursor() as cursor:
+    # In the main thread DuckDB would turn a signal's exception into a RuntimeError.
+    with _database(os.getpid()).cursor() as cursor, ThreadPoolExecutor(1) as pool:
+        future = pool.submit(lambda: job(cursor.execute("SET enable_progress_bar = false")))
         try:
-            cursor.execute("SET enable_progress_bar = false")
-            yield cursor
-        except (duckdb.Error, RuntimeError) as error:
-            cursor.interrupt()
-            if isinstance(error.__context__, KeyboardInterrupt | SystemExit):
-                raise error.__context__ from None
-            if isinstance(error, duckdb.OutOfMemoryException):
-                raise MemoryError("the table does not fit in memory: use fewer rows") from None
-            if isinstance(error, duckdb.Error):
-                raise QueryError(str(error).split("\n\nLINE")[0]) from None
-            raise
+            return future.result()
+        except duckdb.OutOfMemoryException:
+            raise MemoryError("the table does not fit in memory: use fewer rows") from None
+        except duckdb.Error as error:
+            raise QueryError(str(error).split("\n\nLINE")[0]) from None
+        finally:
+            while wait([future], timeout=0.01).not_done:
+                cursor.interrupt()
 
 
 def literal(text: str) -> str:
@@ -76,7 +75,7 @@ def fetch(query: "Relation", numeric: Collection[str] = ()) -> dict[str, pd.Seri
     Text becomes floats in the `numeric` columns, if all of it can, and categories in the others,
     with "" for a blank.
     """
-    kinds = {name: kind.id for name, kind in zip(query.columns, query.types, strict=True)}
+    kinds = {name: str(kind.id) for name, kind in zip(query.columns, query.types, strict=True)}
     texts = [name for name, kind in kinds.items() if kind == "varchar"]
     kinds |= {name: "number" if name in numeric else "key" for name in texts}
     converted = (_CONVERSIONS.get(kinds[name], "{0}").format(f'"{name}"') for name in kinds)

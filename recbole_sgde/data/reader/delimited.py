@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from .database import QueryError, connect, fetch, file_arguments, literal
+from .database import QueryError, fetch, file_arguments, literal, run
 from .options import Quoting
 from .plain import plain_file
 
 _QUOTES = {"double": ('"', '"'), "backslash": ('"', "\\"), "none": ("", "")}
+_DOUBT = "a stray quote"
 _WHOLE_LINE = "\x1f"  # a separator that text does not hold
 
 
@@ -41,19 +42,21 @@ class Delimited:
         Where there is a choice of quotings, cells that look like a wrong one count against it.
         """
         columns = {key: f"c{at}" for key, at in positions.items()}
-        errors: list[QueryError] = []
+        errors: list[str] = []
         for quoting in quotings:
             if errors and quoting == "backslash" and self._has_plain_backslash():
                 continue
             # DuckDB can pad short rows, or let cells span lines, but cannot safely do both.
             for pad in (True, False):
-                check = self._check(quoting, pad) if len(quotings) > 1 else "true"
+                where = self._guard(quoting, pad, positions.values()) if len(quotings) > 1 else ""
                 try:
-                    return self._fetch(quoting, pad, f"WHERE {check}", columns, numeric)
+                    return self._fetch(quoting, pad, where, columns, numeric)
                 except QueryError as error:
                     if "does not support null_padding" not in str(error):
-                        errors.append(error)
+                        errors.append(str(error))
                         break
+            if _DOUBT in errors[-1]:
+                break
         raise _explained(errors[0])
 
     def read_aligned(
@@ -103,9 +106,8 @@ class Delimited:
         )
 
         def scan(path: Path) -> dict[str, pd.Series]:
-            with connect() as cursor:
-                query = f"SELECT {chosen} FROM read_csv({file_arguments(path)}, {dialect}) {rest}"
-                return fetch(cursor.sql(query), numeric)
+            query = f"SELECT {chosen} FROM read_csv({file_arguments(path)}, {dialect}) {rest}"
+            return run(lambda cursor: fetch(cursor.sql(query), numeric))
 
         try:
             return scan(self.path)
@@ -120,27 +122,23 @@ class Delimited:
         with self.path.open("rb") as file:
             return any(b"\\" in line.replace(b"\\\\", b"").replace(b'\\"', b"") for line in file)
 
-    def _check(self, quoting: Quoting, pad: bool) -> str:
-        """Return SQL that fails on a cell which shows that the quoting is wrong."""
-        if quoting == "none" and self.separator != "\t":  # tabs go with bare quotes
-            fault = "c LIKE '\"%' AND (c LIKE '%\"' OR c NOT LIKE '\"%\"%')"
-        elif not pad:
-            # Between two stray quotes lie whole rows. In prose a space follows a comma.
-            breaks = _count("c", "\n") + " - " + _count("c", "\n\n")
-            separators = _count("c", self.separator)
-            if self.separator in ",;":
-                separators += " - " + _count("c", self.separator + " ")
-            fault = f"contains(c, chr(10)) AND {separators} = ({breaks}) * {self.width - 1}"
-        else:
-            return "true"
-        faults = " OR ".join(re.sub(r"\bc\b", f"c{at}", f"({fault})") for at in range(self.width))
-        return (
-            f"CASE WHEN {faults} THEN error('stray quote in the row of ' || c0[:40]) ELSE true END"
-        )
-
-
-def _count(cell: str, text: str) -> str:
-    return f"(len(string_split({cell}, {literal(text)})) - 1)"
+    def _guard(self, quoting: Quoting, pad: bool, used: Collection[int]) -> str:
+        """Return a WHERE clause that fails on a cell which shows that the quoting is wrong."""
+        separator, doubts = literal(self.separator), []
+        for at in range(self.width):
+            if quoting == "none" and self.separator != "\t":  # in TSV a quote is often just text
+                doubts.append(f"""c{at} LIKE '"%' AND (c{at} LIKE '%"' OR c{at} NOT LIKE '"%"%')""")
+            elif not pad:
+                # Between two stray quotes lie whole rows. In prose a space follows a comma.
+                lines = f"string_split_regex(c{at}, '[\\r\\n]+')"
+                doubts.append(
+                    f"contains(c{at}, {separator}) AND len(string_split(c{at}, {separator})) - 1 = "
+                    f"(len({lines}) - 1) * {self.width - 1} "
+                    f"AND len(string_split({lines}[-1], {separator})) = {at + 1} "
+                    f"AND ({at in used} OR NOT contains(c{at}, {separator} || ' '))"
+                )
+        fault = f"error(concat('{_DOUBT} in the row of ', c0[:40]))"
+        return f"WHERE if({' OR '.join(doubts)}, {fault}, true)" if doubts else ""
 
 
 def _words(separator: str) -> str:
@@ -148,19 +146,18 @@ def _words(separator: str) -> str:
     return f"string_split_regex(trim({spaced}), ' +')"
 
 
-def _explained(error: QueryError) -> ValueError:
+def _explained(text: str) -> ValueError:
     """Return DuckDB's complaint in this program's terms."""
-    text = str(error)
     line = re.search(r"Line: (\d+)", text)
     where = f"line {line[1]}" if line else "a line"
     advice = "mend it, or set --quoting to double, backslash or none"
     if counts := re.search(r"Number of Columns: (\d+) Found: (\d+)", text):
         more = "more" if int(counts[2]) > int(counts[1]) else "fewer"
-        return ValueError(f"{where} is malformed: it has {more} cells than the header or first row")
-    if stray := re.search("stray quote.*", text):
-        return ValueError(f"a {stray[0]} swallows the rows after it: {advice}")
+        return ValueError(f"{where} is malformed: it has {more} cells than the header")
+    if stray := re.search(_DOUBT + ".*", text):
+        return ValueError(f"{stray[0]} swallows the rows after it: {advice}")
     if "unterminated quote" in text or "invalid state" in text:
         return ValueError(f"{where} has a stray quote: {advice}")
-    if "Invalid unicode" in text:
-        return UnicodeError()
-    return ValueError(text.split("Possible")[0])
+    return (
+        ValueError(text.split("Possible")[0]) if "Invalid unicode" not in text else UnicodeError()
+    )

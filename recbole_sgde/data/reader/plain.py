@@ -20,7 +20,7 @@ import torch
 from ...linalg.dense import require_memory
 
 _MEMORY_PER_FILE_BYTE = 2  # a floor: no table loads in less, and files of bare ids take ten
-_BROKEN_ARCHIVE = (EOFError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error)
+_BROKEN_ARCHIVE = (EOFError, OSError, zipfile.BadZipFile, lzma.LZMAError, zlib.error)
 
 
 def _open_zip(path: Path) -> IO[bytes]:
@@ -40,8 +40,10 @@ def naming(path: object) -> Iterator[None]:
     try:
         yield
     except (ValueError, *_BROKEN_ARCHIVE) as error:
+        if isinstance(error, OSError) and error.errno:  # the system's, such as a missing file
+            raise
         cause = " ".join(str(error).split())[:600]
-        if isinstance(error, UnicodeError) or "Invalid unicode" in cause:
+        if isinstance(error, UnicodeError):
             cause = "its encoding is another: name it, as in --encoding=cp1252 or --encoding=utf-16"
         raise ValueError(f"{path}: {cause}") from None
 
@@ -53,7 +55,7 @@ def plain_file(path: Path, encoding: str | None = None, rewrite: bool = False) -
     Args:
         path: A file or a pipe.
         encoding: That of its text.
-        rewrite: Copy it in any case, with one kind of line end.
+        rewrite: Copy it in any case, with one kind of line end and no byte-order mark.
     """
     try:
         recode = rewrite or codecs.lookup(encoding or "utf-8").name not in ("utf-8", "utf-8-sig")
@@ -70,7 +72,7 @@ def plain_file(path: Path, encoding: str | None = None, rewrite: bool = False) -
         with unpack(path) if unpack else path.open("rb") as original:  # type: ignore[operator]
             if recode:
                 with copy.open("w", encoding="utf-8", newline="\n") as text:
-                    shutil.copyfileobj(TextIOWrapper(original, encoding or "utf-8"), text)
+                    shutil.copyfileobj(TextIOWrapper(original, encoding or "utf-8-sig"), text)
             else:
                 with copy.open("wb") as binary:
                     shutil.copyfileobj(original, binary)

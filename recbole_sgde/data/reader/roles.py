@@ -37,6 +37,11 @@ class Layout(NamedTuple):
     names: list[str]
     positions: dict[str, int]
 
+    @property
+    def chosen(self) -> dict[str, str]:
+        """The name of the column that plays each role."""
+        return {role: self.names[at] for role, at in self.positions.items()}
+
 
 def is_position(choice: str | int | None) -> bool:
     """Return whether a choice gives a column by its number."""

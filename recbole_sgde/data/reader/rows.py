@@ -125,7 +125,9 @@ def number_rows(table: Table) -> tuple[Interactions, np.ndarray | slice, dict[st
     }
     dropped = no_user | no_item | is_header
     if dropped.all():
-        raise ValueError("no row has both a user and an item" if len(dropped) else "it has no rows")
+        raise ValueError(
+            "it has no row with both a user and an item" if len(dropped) else "it has no rows"
+        )
     usable = np.flatnonzero(~dropped) if dropped.any() else slice(None)
     (users, user_ids), (items, item_ids) = (_number(codes[r][usable], texts[r]) for r in codes)
     left_out = {reason: int(count) for reason, count in counts.items() if count}

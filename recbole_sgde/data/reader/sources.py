@@ -2,10 +2,11 @@
 
 import json
 import os
+from codecs import BOM_UTF8
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, get_args, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, get_args, runtime_checkable
 from urllib.parse import unquote
 
 import numpy as np
@@ -14,11 +15,14 @@ import scipy.sparse
 
 from ..files import FilePath
 from . import header
-from .database import connect, fetch, file_arguments, literal
+from .database import fetch, file_arguments, literal, run
 from .delimited import Delimited
 from .options import Quoting, ReadOptions
 from .plain import first_lines, naming, plain_file
-from .roles import Choices, Layout, from_names
+from .roles import Choices, from_names
+
+if TYPE_CHECKING:
+    from .database import Cursor
 
 
 @runtime_checkable
@@ -68,7 +72,8 @@ def load(source: Source, choices: Choices, options: ReadOptions) -> Table:
         choices = dict.fromkeys(choices)
     if isinstance(source, pd.DataFrame):
         layout = from_names([str(name) for name in source.columns], choices)
-        return _typed({role: source.iloc[:, at] for role, at in layout.positions.items()}, layout)
+        cells = {role: source.iloc[:, at] for role, at in layout.positions.items()}
+        return _flat(Table(cells, layout.chosen))
     if hasattr(source, "collect_schema") and hasattr(source, "collect"):  # a Polars LazyFrame
         source = source.collect()
     if not isinstance(source, ArrowStream):
@@ -76,15 +81,11 @@ def load(source: Source, choices: Choices, options: ReadOptions) -> Table:
             "expected paths, a pandas, Polars or Arrow table, a DuckDB relation or a SciPy sparse "
             f"matrix, not {type(source).__name__}"
         )
-    return _load_query("stream", choices, options, source.__arrow_c_stream__())
+    return _load_query("stream", choices, options, source)
 
 
 def _numeric(options: ReadOptions) -> Collection[str]:
     return ("rating",) if options.date_format else ("rating", "time")
-
-
-def _names(layout: Layout) -> dict[str, str]:
-    return {role: layout.names[at] for role, at in layout.positions.items()}
 
 
 def _joined(parts: Sequence[Table]) -> Table:
@@ -118,12 +119,14 @@ def _load_file(
     path: Path, choices: Choices, options: ReadOptions, partition: Mapping[str, str]
 ) -> Table:
     """Read a file in the format that its first bytes show."""
-    with naming(path), plain_file(path, options.encoding) as plain:
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+    suffix = path.suffix.lower()
+    is_parquet = suffix in (".parquet", ".pq")
+    with naming(path), plain_file(path, None if is_parquet else options.encoding) as plain:
+        if suffix in (".xlsx", ".xls", ".ods"):
             raise ValueError("it is a workbook: save the sheet as CSV")
         with plain.open("rb") as file:
-            is_parquet = file.read(5) == b"PAR1\x15" or path.suffix.lower() in (".parquet", ".pq")
-        if is_parquet:
+            magic = file.read(4)
+        if is_parquet or magic == b"PAR1":
             added = "".join(
                 f", nullif({literal(value)}, '__HIVE_DEFAULT_PARTITION__') AS {literal(name)}"
                 for name, value in partition.items()
@@ -132,67 +135,62 @@ def _load_file(
             return _load_query(query, choices, options)
         lines = first_lines(plain)
         start = "".join("".join(lines[:50]).split())
-        if start.startswith(('{"', '[{"')) or path.suffix.lower() in (".jsonl", ".ndjson"):
-            return _load_json(plain, choices, options)
+        if start.startswith(('{"', '[{"')) or suffix in (".jsonl", ".ndjson"):
+            with plain_file(plain, rewrite=magic.startswith(BOM_UTF8)) as unmarked:
+                return _load_json(unmarked, choices, options)
         return _load_delimited(plain, lines, choices, options)
 
 
 def _load_query(query: str, choices: Choices, options: ReadOptions, stream: Any = None) -> Table:
-    with connect() as cursor:
+    def job(cursor: "Cursor") -> Table:
         if stream is not None:
-            cursor.register(query, stream)
+            cursor.register(query, stream.__arrow_c_stream__())
         layout = from_names(cursor.sql(f"FROM {query}").columns, choices)
         chosen = ", ".join(f'#{at + 1} AS "{role}"' for role, at in layout.positions.items())
         cursor.execute(f"CREATE TEMP TABLE cells AS SELECT {chosen} FROM {query}")  # one pass
-        return _typed(fetch(cursor.table("cells"), _numeric(options)), layout)
+        return Table(fetch(cursor.table("cells"), _numeric(options)), layout.chosen)
+
+    return _flat(run(job))
 
 
 def _load_json(path: Path, choices: Choices, options: ReadOptions) -> Table:
     """Read cells as JSON text, so that DuckDB guesses no type, and decode the distinct ones."""
-    arguments = (
-        f"{file_arguments(path)}, compression = 'uncompressed', records = true, format = 'auto'"
-    )
+    read = f"read_json({file_arguments(path)}, compression = 'uncompressed', records = true"
     every_key = "sample_size = -1, maximum_depth = 1, field_appearance_threshold = 0"
-    with connect() as cursor:
-        keys = cursor.sql(f"DESCRIBE FROM read_json({arguments}, {every_key})").fetchall()
-        layout = from_names([key for key, *_ in keys], choices)
+
+    def job(cursor: "Cursor") -> Table:
+        keys = cursor.execute(f"DESCRIBE FROM {read}, {every_key})").fetchall()
+        names = from_names([key for key, *_ in keys], choices).chosen
         types = ", ".join(
             f"{literal(name)}: '{'VARCHAR' if role == 'time' else 'JSON'}'"
-            for role, name in _names(layout).items()
+            for role, name in names.items()
         )
-        chosen = ", ".join(f'#{at + 1}::VARCHAR AS "{r}"' for at, r in enumerate(layout.positions))
-        query = f"SELECT {chosen} FROM read_json({arguments}, columns = {{{types}}})"
+        chosen = ", ".join(f'#{at + 1}::VARCHAR AS "{role}"' for at, role in enumerate(names))
+        query = f"SELECT {chosen} FROM {read}, format = 'auto', columns = {{{types}}})"
         cursor.execute(f"CREATE TEMP TABLE cells AS {query}")
-        cells = fetch(cursor.table("cells"), {"time"} & {*_numeric(options)})
-    for role in cells.keys() - {"time"}:
-        values = json.loads(f"[{','.join(text or 'null' for text in cells[role].cat.categories)}]")
-        cells[role] = pd.Series(values, dtype=object).take(cells[role].cat.codes)
-    return _typed(cells, layout)
+        return Table(fetch(cursor.table("cells"), {"time"} & {*_numeric(options)}), names)
+
+    table = run(job)
+    for role in table.cells.keys() - {"time"}:
+        texts = table.cells[role].cat
+        values = json.loads(f"[{','.join(text or 'null' for text in texts.categories)}]")
+        table.cells[role] = pd.Series(values, dtype=object).take(texts.codes)
+    return _flat(table)
 
 
-def _typed(cells: Mapping[str, pd.Series], layout: Layout) -> Table:
-    """Return a table with a row for each element of a list."""
-    cells = {role: column.reset_index(drop=True) for role, column in cells.items()}
-    lists = [
-        role for role, column in cells.items() if _holds(column, (list, tuple, set, np.ndarray))
-    ]
-    if lists:
-        cells = dict(pd.DataFrame(cells).explode(lists, ignore_index=True).items())
-    for role, column in cells.items():
-        if _holds(column, (dict, list, np.ndarray)):
-            raise ValueError(
-                f"the column {_names(layout)[role]!r} holds nested values: save a record for each "
-                "row, as pandas does with to_json(orient='records', lines=True)"
-            )
-    return Table(cells, _names(layout))
-
-
-def _holds(column: pd.Series, kinds: tuple[type, ...]) -> bool:
-    return (
-        column.dtype.kind == "O"
-        and column.dtype != "category"
-        and any(issubclass(kind, kinds) for kind in set(map(type, column)))
-    )
+def _flat(table: Table) -> Table:
+    """Return a table with a row for each element of a list, and refuse other nested values."""
+    cells = {role: column.reset_index(drop=True) for role, column in table.cells.items()}
+    kinds = {role: set(map(type, cells[role])) for role in cells if cells[role].dtype == object}
+    if lists := [role for role in kinds if kinds[role] & {list, tuple, set, np.ndarray}]:
+        exploded = pd.DataFrame(cells).explode(lists)
+        return _flat(Table(dict(exploded.items()), table.names))
+    if nested := [table.names[role] for role in kinds if dict in kinds[role]]:
+        raise ValueError(
+            f"the column {nested[0]!r} holds nested values: save a record for each row, "
+            "as pandas does with to_json(orient='records', lines=True)"
+        )
+    return Table(cells, table.names)
 
 
 def _load_delimited(
@@ -219,4 +217,4 @@ def _load_delimited(
     else:
         cells = file.read(layout.positions, _numeric(options), quotings)
     skipped = sum(len(row) >= file.width and all(row) for row in rows[: max(skip - 1, 0)])
-    return Table(cells, _names(layout), untyped=True, skipped=skipped)
+    return Table(cells, layout.chosen, untyped=True, skipped=skipped)

@@ -17,7 +17,8 @@ _EXCEL_1970, _EXCEL_2064 = 25569, 60000
 _PLACEHOLDER = re.compile(
     r"(000[01]|9999)([-/.]\d\d?[-/.]|(0000|0101|1231)$)|\d\d?[-/.]\d\d?[-/.](000[01]|9999)\b"
 )
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[-+][\d:]+)?)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[-+][\d:]+)?)?|\d{8}T\d{6}Z?")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE]\+?\d+)?")
 _CLOCK = re.compile(
     r"(?<!\d)([01]?\d|2[0-4]):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))?\s*(?:([AP])\.?M\.?)?\s*"
     r"(?:Z|UTC|GMT)?(?:([-+])(\d\d?):?(\d\d)?(?: \(.*\))?)?",
@@ -47,23 +48,17 @@ def parse_times(column: pd.Series, name: str, date_format: str | None) -> np.nda
         seconds = _by_format(column, iso)  # the usual case, with no Python for each row
     rest = np.isnan(seconds)
     codes, values = pd.factorize(column[rest])
-    texts = pd.Series([id_text(value).strip() for value in values], dtype=object)
-    texts = (
-        texts[[not (t.lower() in BLANKS or _PLACEHOLDER.match(t)) for t in texts]]
-        if len(texts)
-        else texts
-    )
-    parsed = np.full(len(values) + 1, np.nan)
+    cells = enumerate(id_text(value).strip() for value in values)
+    known = {at: t for at, t in cells if t.lower() not in BLANKS and not _PLACEHOLDER.match(t)}
+    texts, parsed = pd.Series(known, dtype=object), np.full(len(values) + 1, np.nan)
+    if texts.empty:
+        return seconds
     if not is_unit:
         parsed[texts.index] = _require(_by_format(texts, str(date_format)), texts)
-    elif (
-        rest.all()
-        and len(texts)
-        and re.fullmatch(r"[-+]?\d+([.,]\d+)?(E\+?\d+)?", texts.iloc[0].upper())
-    ):
+    elif rest.all() and _NUMBER.fullmatch(texts.iloc[0]):
         numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").to_numpy(float)
         parsed[texts.index] = _from_numbers(_require(numbers, texts), name, date_format)
-    elif len(texts):
+    else:
         parsed[texts.index] = _from_dates(texts)
     seconds[rest] = parsed[codes]
     return seconds
@@ -108,14 +103,9 @@ def _from_numbers(numbers: np.ndarray, name: str, unit: str | None) -> np.ndarra
     known = numbers[numbers > 0]  # 0 and -1 say nothing of the unit
     if unit is None and len(known):
         low, high = known.min(), known.max()
-        digits = len(str(int(low)))
-        if (
-            digits in (8, 10, 12, 14)
-            and low >= 19 * 10 ** (digits - 2)
-            and _is_compact(known, digits)
-        ):
-            texts = pd.Series(numbers).where((numbers > 0) & (numbers != 99991231))
-            return parse_times(texts, name, "%Y%m%d%H%M%S"[: digits - 2])
+        if layout := _compact_format(known):
+            dates = pd.Series(numbers).where((numbers > 0) & (numbers != 99991231))
+            return parse_times(dates, name, layout)
         if low > 1e6 and high < 32e6 and (np.abs(known % 10000 - 2020) < 50).all():
             raise _unreadable(f"the time {low:08.0f} looks like a date", ", as in %d%m%Y")
         smallest, largest = (list(_PER_SECOND)[at] for at in np.digitize([low, high], _UNIT_FROM))
@@ -134,12 +124,16 @@ def _from_numbers(numbers: np.ndarray, name: str, unit: str | None) -> np.ndarra
     return numbers / _PER_SECOND[unit or "s"]
 
 
-def _is_compact(numbers: np.ndarray, digits: int) -> bool:
-    """Return whether most numbers are dates such as 20240131, perhaps with a time of day."""
+def _compact_format(numbers: np.ndarray) -> str | None:
+    """Return the format of numbers that are dates such as 20240131, perhaps with a time of day."""
+    digits = len(str(int(numbers[0])))
+    if digits not in (8, 10, 12, 14) or numbers.min() < 19 * 10 ** (digits - 2):
+        return None
     days = numbers // 10 ** (digits - 8)
     month, day = days // 100 % 100, days % 100
     valid = (days < 2100_00_00) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-    return bool(valid.mean() >= 0.5 if digits in (8, 14) else valid.all())
+    needed = 0.5 if digits in (8, 14) else 1  # the others could be epochs
+    return "%Y%m%d%H%M%S"[: digits - 2] if valid.mean() >= needed else None
 
 
 def _from_dates(texts: pd.Series) -> np.ndarray:
