@@ -66,7 +66,9 @@ def tune_model(options: Any, dataset: str, model: str, chosen: dict[str, Any]) -
     )
     print(dataset, model, f"{tuning.best_score:.4f}", tuning.best_settings, flush=True)
     rounded = {
-        k: float(f"{v:.3g}") if isinstance(v, float) else v for k, v in tuning.best_settings.items()
+        k: float(f"{v:.3g}") if isinstance(v, float) else v
+        for k, v in tuning.best_settings.items()
+        if k in space
     }
     return start | rounded
 
@@ -74,7 +76,7 @@ def tune_model(options: Any, dataset: str, model: str, chosen: dict[str, Any]) -
 def shared_settings(options: Any, dataset: str) -> dict[str, Any]:
     k = 20 if dataset.endswith("-paper") else 10
     scoring = {"metrics": ["NDCG", "Recall"], "topk": [k], "valid_metric": f"NDCG@{k}"}
-    return {"data_path": options.data_path, **scoring}
+    return {"data_path": options.data_path, "split_seed": 2020, **scoring}
 
 
 def tune_all(options: Any, dataset: str) -> dict[str, Any]:

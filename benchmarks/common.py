@@ -76,9 +76,7 @@ class Runs:
 
     def test(self, model: Any, dataset: str, **settings: Any) -> dict[str, Any]:
         """The result of `recbole-sgde run`."""
-        return self._once(
-            "test", lambda config: run_experiment(config)[0], model, dataset, settings
-        )
+        return self.once("test", lambda config: run_experiment(config)[0], model, dataset, settings)
 
     def sampled_and_full(self, model: Any, dataset: str, **settings: Any) -> list[dict[str, Any]]:
         """One fit under `gcne-paper`, tested against 99 items and then against all."""
@@ -88,7 +86,7 @@ class Runs:
             config["eval_args"]["mode"]["test"] = "full"
             return [sampled, {"test_result": trainer.evaluate(trainer.evaluation.part, False)}]
 
-        return self._once("both", both, model, dataset, settings)
+        return self.once("both", both, model, dataset, settings)
 
     def validation(self, model: Any, dataset: str, **settings: Any) -> float:
         """The best validation score. No test row is ranked."""
@@ -100,9 +98,9 @@ class Runs:
             trainer.choose_epochs(train, valid)
             return trainer.best_valid_score
 
-        return self._once("validation", score, model, dataset, settings)
+        return self.once("validation", score, model, dataset, settings)
 
-    def _once(
+    def once(
         self, kind: str, job: Callable[..., Any], model: Any, dataset: str, settings: dict[str, Any]
     ) -> Any:
         config = RunConfig(model, dataset, settings={"data_path": self.data_path, **settings})

@@ -8,6 +8,8 @@ import pandas as pd
 from recbole.data import create_dataset
 
 from recbole_sgde.plugin.config import RunConfig
+from recbole_sgde.plugin.dataset import InteractionDataset
+from recbole_sgde.plugin.loaders import rows_of
 
 SIZES = {
     "synthetic-100k": 10**5,
@@ -66,4 +68,4 @@ def configure(model: str, name: str, options: Any, **settings: Any) -> RunConfig
 def whole_split(config: RunConfig) -> tuple[Any, Any]:
     """All training rows, validation rows included, and the test rows."""
     train, valid, test = create_dataset(config).build()
-    return train.followed_by(valid), test
+    return valid.drawn_from or InteractionDataset.view_of(config, rows_of([train, valid])), test

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 
 from recbole_sgde import Recommender
+from recbole_sgde.plugin.checkpoints import load_checkpoint
 
 from .commands import torchrun
 from .common import SEEDS, flags, publish, table
@@ -71,9 +72,9 @@ def agreement(options: Namespace) -> str:
             runs = {
                 n: [_run(n, folder, model, seed, options) for seed in SEEDS] for n in TEAM_SIZES
             }
-            sigma = torch.stack([values for team in runs.values() for _, values in team])
+            sigma = torch.stack([values for group in runs.values() for _, values in group])
             lists = [_lists(n, folder) for n in TEAM_SIZES]
-        scores = ([ndcg for ndcg, _ in team] for team in runs.values())
+        scores = ([ndcg for ndcg, _ in group] for group in runs.values())
         rows.append(
             [
                 model,
@@ -103,7 +104,8 @@ def _run(
     result = json.loads(Path(folder, "result.json").read_text(encoding="utf-8"))
     fitted = Recommender.from_checkpoint(Path(folder, result["checkpoint"]))
     fitted.save(Path(folder, "model.sgde"))
-    return result["test_result"]["ndcg@20"], fitted.model.singular_values.cpu()
+    state = load_checkpoint(Path(folder, result["checkpoint"]), "cpu")["state_dict"]
+    return result["test_result"]["ndcg@20"], state["singular_values"]
 
 
 def _lists(n_processes: int, folder: str) -> pd.Series:

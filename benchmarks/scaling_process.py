@@ -13,10 +13,10 @@ import psutil
 import torch
 from recbole.data import create_dataset
 
-from recbole_sgde.distributed.group import SINGLE_PROCESS
+from recbole_sgde.distributed.group import current_group
+from recbole_sgde.distributed.launch import is_main_process, join_processes
 from recbole_sgde.experiments.run import new_trainer
 from recbole_sgde.plugin.config import RunConfig
-from recbole_sgde.plugin.launch import joined_team
 
 from .commands import loopback_interface
 
@@ -28,7 +28,7 @@ def bytes_on_loopback() -> int:
 
 
 def fit_and_rank(config: RunConfig) -> dict[str, Any]:
-    team = config["team"] or SINGLE_PROCESS
+    group = current_group()
     seconds, sent, peaks = {}, {}, {}
 
     @contextmanager
@@ -37,11 +37,11 @@ def fit_and_rank(config: RunConfig) -> dict[str, Any]:
         start, before = time.perf_counter(), bytes_on_loopback()
         yield
         # The exchange also waits for the slowest process.
-        peaks[name] = team.all_gather_object(
+        peaks[name] = group.all_gather_object(
             resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         )
         seconds[name] = time.perf_counter() - start
-        sent[name] = (bytes_on_loopback() - before) / team.size
+        sent[name] = (bytes_on_loopback() - before) / group.size
 
     with stage("Loading"):
         train, _, test = create_dataset(config).build()
@@ -51,7 +51,7 @@ def fit_and_rank(config: RunConfig) -> dict[str, Any]:
         trainer.choose_epochs(train)
     model = trainer.model
     with stage("Ranking"):
-        model.rank(torch.arange(model.n_users)[team.share], 20, model.graph)
+        model.scorer.rank(torch.arange(model.graph.shape[0]), 20, model.graph)
     return {
         "seconds": seconds,
         "sent": sent,
@@ -66,9 +66,9 @@ def fit_and_rank(config: RunConfig) -> dict[str, Any]:
 
 def main(data_path: str, dataset: str) -> None:
     settings = {"data_path": data_path, "train_batch_size": BATCH, "epochs": EPOCHS}
-    with joined_team(settings) as team:
-        costs = fit_and_rank(RunConfig("SGDE", dataset, settings=settings | team))
-    if team.get("team", SINGLE_PROCESS).is_main:
+    with join_processes(settings) as own:
+        costs = fit_and_rank(RunConfig("SGDE", dataset, settings=settings | own))
+    if is_main_process():
         Path("costs.json").write_text(json.dumps(costs), encoding="utf-8")
 
 

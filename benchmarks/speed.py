@@ -9,10 +9,16 @@ import torch
 
 from recbole_sgde.experiments.isolation import Worker
 
-from . import speed_core, speed_growth, speed_recbole, speed_serving
+from . import speed_core, speed_growth, speed_reading, speed_recbole, speed_serving
 from .common import flags, publish, table
 
-PARTS = {**speed_core.PARTS, **speed_recbole.PARTS, **speed_serving.PARTS, **speed_growth.PARTS}
+PARTS = {
+    **speed_core.PARTS,
+    **speed_recbole.PARTS,
+    **speed_reading.PARTS,
+    **speed_serving.PARTS,
+    **speed_growth.PARTS,
+}
 
 
 def main() -> None:

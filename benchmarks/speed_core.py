@@ -14,7 +14,6 @@ from recbole_sgde import top_k, truncated_svd
 from recbole_sgde.experiments.isolation import JobFailed, Worker
 from recbole_sgde.experiments.run import run_experiment
 from recbole_sgde.linalg.graph import normalised
-from recbole_sgde.plugin.loaders import graph_of
 
 from .common import RACE, Cost, measure, race
 from .graphs import configure, whole_split
@@ -52,7 +51,7 @@ def iterated(matrix: Any, solve: Callable[[int], Any], give_up: float) -> Cost |
 
 def svd(options: Any, dataset: str, alpha: float, k: int) -> list[list[str]]:
     train, _ = whole_split(configure("SGDE", dataset, options))
-    matrix = normalised(graph_of([train], train), alpha).to_scipy()
+    matrix = normalised(train.rows.to_csr(), alpha).to_scipy()
     repeats = 3 if matrix.nnz * k < 1e8 and k < 200 else 1
     truncated_svd(matrix[:2000], 20)
     ours = measure(lambda: truncated_svd(matrix, k), repeats)
@@ -101,8 +100,8 @@ def ranking(options: Any, dataset: str, equal_norms: bool, target: float) -> lis
     from implicit.cpu.topk import topk
     from threadpoolctl import threadpool_limits
 
-    model = run_experiment(configure("SGDE", dataset, options))[1].model
-    (users, items), seen = model.vectors, model.graph.to_scipy()
+    scorer = run_experiment(configure("SGDE", dataset, options))[1].model.scorer
+    users, items, seen = scorer.user_vectors, scorer.item_vectors, scorer.graph.to_scipy()
     if equal_norms:
         items = torch.nn.functional.normalize(items + 1e-9 * torch.randn_like(items))
     ours = measure(lambda: top_k(users, items, 20, seen), 5)

@@ -33,7 +33,7 @@ def stage_costs(options: Any, dataset: str, model: str) -> dict[str, tuple[float
     stride = 1 if model == "SGDE" else math.ceil(graph.shape[0] / 35_000)
     users = torch.arange(0, graph.shape[0], stride, device=graph.device)
     seen = graph[users]
-    ranking = measure(lambda: trainer.model.eval().rank(users, 20, seen))
+    ranking = measure(lambda: trainer.model.eval().scorer.rank(users, 20, seen))
     costs["Top 20 for everyone"] = ranking._replace(seconds=stride * ranking.seconds)
     if model == "SGDE":
         block = torch.ones(graph.n_columns, 80, device=graph.device)

@@ -6,6 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from recbole.data import create_dataset, data_preparation
@@ -15,7 +16,7 @@ from recbole.utils import init_seed
 
 from recbole_sgde import tune
 from recbole_sgde.experiments.run import new_trainer, run_experiment
-from recbole_sgde.plugin.loaders import loader_for
+from recbole_sgde.plugin.loaders import as_loader
 
 from .commands import run_command
 from .common import RACE, Cost, measure, race
@@ -25,8 +26,7 @@ Rows = list[list[str]]
 
 
 def stock_loaders(config: Any) -> Any:
-    """Without the mark that our dataset leaves, `data_preparation` is RecBole's own."""
-    config.final_config_dict.pop("data_digest", None)
+    """On RecBole's dataset, `data_preparation` is RecBole's own."""
     init_seed(config["seed"], True)
     return data_preparation(config, Dataset(config))
 
@@ -37,7 +37,7 @@ def stock_trainer(config: Any, model: Any) -> Trainer:
 
 
 def stock_epoch(config: Any, rows: Any) -> Cost:
-    loader = loader_for(config, rows)
+    loader = as_loader(config, rows)
     loader._sampler.used_ids[1]  # RecBole builds these sets while loading, not in the epoch
     trainer = stock_trainer(config, config.model_class(config, rows).to(config["device"]))
     return measure(lambda: trainer._train_epoch(loader, 0))
@@ -61,7 +61,7 @@ def evaluation(options: Any, dataset: str) -> Rows:
     test = trainer.evaluation.part
 
     def evaluate_afresh() -> Any:
-        trainer.model.forget()
+        trainer.model.train().eval()  # drops its scorer
         trainer.evaluation = None
         return trainer.evaluate(test, load_best_model=False)
 
@@ -98,8 +98,8 @@ def gde_epoch(options: Any, dataset: str) -> Rows:
     """Times do not depend on the basis's values, so a random one saves the SVD."""
     config = configure("GDE", dataset, options, smooth_ratio=0.1, learning_rate=1e-6)
     rows, _ = whole_split(config)
-    config["restoring"] = True
-    trainer = new_trainer(config, rows)
+    with patch.object(config.model_class, "saved_state", True):
+        trainer = new_trainer(config, rows)
     for side in trainer.model.children():
         side.basis.normal_(0, len(side.basis) ** -0.5)
     trainer._checked_epoch(rows, 0)
@@ -127,7 +127,7 @@ def autosgde(options: Any, dataset: str) -> Rows:
 
     def fit_and_rank() -> None:
         model = config.model_class(config, rows)
-        model.rank(torch.arange(model.n_users, device=model.device), 20, model.graph)
+        model.scorer.rank(torch.arange(model.n_users, device=model.device), 20, model.graph)
 
     ours = measure(fit_and_rank)
     one = stock_epoch(configure("LightGCN", dataset, options, n_layers=3), rows)

@@ -1,55 +1,30 @@
-"""An engineer's path, from a file to lists, against pandas and implicit."""
+"""An engineer's path, from a file to lists, against implicit."""
 
 import itertools
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from recbole.data import create_dataset
 
 from recbole_sgde import Recommender
-from recbole_sgde.data.table import read_table
 from recbole_sgde.experiments.run import new_trainer
 from recbole_sgde.plugin.evaluation import ListEvaluation
-from recbole_sgde.plugin.loaders import graph_of
 
 from .common import RACE, measure, race
-from .graphs import configure, synthetic_pairs, whole_split
+from .graphs import configure, whole_split
 
 Rows = list[list[str]]
-
-
-def reading(options: Any, prefix: str) -> Rows:
-    users, items = synthetic_pairs(10**6)
-    random = np.random.default_rng(0)
-    frame = pd.DataFrame({"userId": users, "movieId": items}).astype(str).radd(prefix)
-    frame["rating"], frame["timestamp"] = (
-        random.integers(1, 11, len(users)) / 2,
-        random.integers(10**9, 2 * 10**9, len(users)),
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "ratings.csv")
-        frame.to_csv(path, index=False)
-        del frame
-        ours, peer = measure(lambda: read_table(path), 5), measure(lambda: pd.read_csv(path), 5)
-    return [
-        race(
-            f"Read a million rows, {'text' if prefix else 'numeric'} ids", ours, peer, 0.5, "pandas"
-        )
-    ]
 
 
 def recommending(options: Any, dataset: str) -> Rows:
     from implicit.cpu.als import AlternatingLeastSquares
 
     fitted = Recommender.fit(Path(options.data_path, dataset, f"{dataset}.inter"), "SGDE")
-    peer, seen = AlternatingLeastSquares(), fitted.model.graph.to_scipy()
-    peer.user_factors, peer.item_factors = (
-        vectors.cpu().numpy() for vectors in fitted.model.vectors
-    )
+    peer, seen = AlternatingLeastSquares(), fitted._scorer.graph.to_scipy()
+    peer.user_factors = fitted._scorer.user_vectors.cpu().numpy()
+    peer.item_factors = fitted._scorer.item_vectors.cpu().numpy()
     codes = np.arange(1, seen.shape[0])
     ids, numbers = itertools.cycle(fitted.users[::29]), itertools.cycle(codes[::29])
 
@@ -90,7 +65,7 @@ def against_als(
     whole, test = whole_split(config)
 
     def als(rows: Any, iterations: int) -> torch.Tensor:
-        matrix = graph_of([rows], rows).to_scipy()
+        matrix = rows.rows.to_csr().to_scipy()
         with threadpool_limits(1, "blas"):
             model = AlternatingLeastSquares(
                 factors, regularization, alpha, iterations=iterations, random_state=0
@@ -101,7 +76,7 @@ def against_als(
     def sgde(rows: Any, settings: dict[str, Any]) -> torch.Tensor:
         trainer = new_trainer(configure("SGDE", dataset, options, **settings), rows)
         trainer.choose_epochs(rows)
-        return trainer.model.rank(
+        return trainer.model.scorer.rank(
             torch.arange(rows.user_num, device=trainer.device), 20, trainer.model.graph
         )[1]
 
@@ -129,7 +104,6 @@ def against_als(
 
 
 PARTS = {
-    "reading": (RACE, reading, [("",), ("id-",)]),
     "recommending": (RACE, recommending, [("gowalla",)]),
     "als": (RACE, against_als, [("gowalla-paper", 64, 100, 60), ("ml-1m-paper", 16, 100, 10)]),
 }

@@ -3,10 +3,10 @@
 import torch
 from test_svd import CASES, random_matrix
 
+from recbole_sgde.distributed.group import current_group
+from recbole_sgde.distributed.launch import join_processes
 from recbole_sgde.linalg.sparse import Csr
 from recbole_sgde.linalg.svd import factorise
-from recbole_sgde.distributed.launch import join_processes
-from recbole_sgde.distributed.group import current_group
 
 GROUP_CASES = CASES | {
     "a process without rows": (random_matrix(2, 400, 0.9), 2),

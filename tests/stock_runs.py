@@ -52,7 +52,7 @@ def make_recbole_run():
     """The least that a project needs today for RecBole to run at all."""
     os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
     sys.modules["ray"] = SimpleNamespace(tune=None)
-    vars(np).update(float_=np.float64, complex_=np.complex128, unicode_=np.str_)
+    vars(np).update(float=float, float_=np.float64, complex_=np.complex128, unicode_=np.str_)
     scipy.sparse.dok_matrix._update = lambda self, entries: self._dict.update(entries)
     from recbole.evaluator import Collector, DataStruct
 
@@ -87,10 +87,10 @@ def train(model, settings, data_path):
     fitted = config.model_class(config, loaders[0]._dataset)
     trainer = get_trainer(config["MODEL_TYPE"], model)(config, fitted)
     logging.info([trainer.fit(*loaders[:2]), trainer.evaluate(loaders[2])])
+    log = Path("log.txt").read_text().replace(trainer.saved_model_file, "FILE")
     trainer.tensorboard.close()
     board = EventAccumulator(trainer.tensorboard.log_dir).Reload()
     checkpoint = torch.load(trainer.saved_model_file, weights_only=False)
-    log = Path("log.txt").read_text().replace(trainer.saved_model_file, "FILE")
     return {
         "rows": rows(loaders),
         "log": re.sub(r"\d+\.\d\ds", "TIME", log).splitlines(),
@@ -111,6 +111,7 @@ def reload():
 
     config, model, _, *loaders = load_data_and_model(next(Path("saved").iterdir()))
     trainer = get_trainer(config["MODEL_TYPE"], config["model"])(config, model)
+    trainer.eval_collector.data_collect(loaders[0])
     return {"rows": rows(loaders), "test": trainer.evaluate(loaders[2], load_best_model=False)}
 
 

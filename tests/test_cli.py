@@ -144,7 +144,7 @@ def test_import_keeps_a_pair_s_other_times(capsys):
 
 
 def test_a_suggestion_is_one_of_the_command_s_own_options(capsys):
-    assert main("fit absent.csv --output=m --relation_id=3".split()) == 1
+    assert main(["fit", "absent.csv", "--output=m", "--relation_id=3"]) == 1
     assert "did you mean" not in capsys.readouterr().err
 
 
@@ -170,5 +170,5 @@ def test_a_tilde_is_the_home_folder(rows, tmp_path, monkeypatch):
         "import ~/t.csv --dataset=shop --data_path=~/data",
     ):
         assert main(command.split()) == 0
-    assert main("fit home/t.csv --output=~/t.csv".split()) == 1
+    assert main(["fit", "home/t.csv", "--output=~/t.csv"]) == 1
     assert {path.name for path in Path().glob("*/*")} == {"t.csv", "m.sgde", "top.csv", "data"}

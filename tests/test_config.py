@@ -42,6 +42,7 @@ def test_every_property_file_holds_valid_settings(dataset):
     for protocol in ("none", *file.get("protocols", ())):
         for model in MODELS:
             given = merged(*properties.layers(model, dataset, protocol).values())
+            given.pop("eval_args", None)  # the protocol's own
             config = RunConfig(model, dataset, settings={**given, "protocol": protocol})
             assert model.settings_class.read(config)
 

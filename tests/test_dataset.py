@@ -144,7 +144,7 @@ def test_split_seed_fixes_the_rows_while_the_seed_varies(toy):
 def test_ratings_and_times_follow_their_rows(toy, rows):
     _, train, valid, _ = split("GCNE")
     train.shuffle()
-    valid.sort("item_id", ascending=False)
+    valid.sort("item_id")
     for part in (train, valid):
         expected = rows.set_index(["user", "item"]).loc[pairs(part)]
         assert part.rows.values.tolist() == expected["rating"].tolist()

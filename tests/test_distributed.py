@@ -12,10 +12,10 @@ import pandas as pd
 import psutil
 import pytest
 import torch
+from group_svd import GROUP_CASES
 from recbole.quick_start import load_data_and_model
 from recbole.trainer import Trainer
 from support import CHILD_ENV, ROOT, community_rows, configure, write_inter
-from group_svd import GROUP_CASES
 from test_svd import assert_is_svd
 
 from recbole_sgde import Recommender

@@ -10,7 +10,9 @@ from recbole_sgde import Recommender
 
 
 def loaded_by(script):
-    script += "\nimport sys; print(*{'recbole', 'torch', 'pandas', 'scipy'} & set(sys.modules))"
+    script += (
+        "\nimport sys; print(*{'recbole', 'torch', 'pandas', 'scipy.sparse'} & set(sys.modules))"
+    )
     output = subprocess.check_output([sys.executable, "-c", script], env=CHILD_ENV, text=True)
     return set(output.splitlines()[-1].split())
 

@@ -84,7 +84,7 @@ def test_a_table_of_sessions_gives_each_its_own_list(rows, name):
 
     rec.save("m.sgde")
     sessions.to_csv("sessions.csv", index=False)
-    assert main("recommend m.sgde --sessions=sessions.csv --output=top.csv".split()) == 0
+    assert main(["recommend", "m.sgde", "--sessions=sessions.csv", "--output=top.csv"]) == 0
     assert pd.read_csv("top.csv")["item"].tolist() == lists["item"].tolist()
 
 

@@ -162,7 +162,12 @@ def test_fit_validates_on_the_latest_rows_and_says_so(rows, capsys):
     late = rows["timestamp"].rank(pct=True) > 0.9
     moved = "i" + ((rows["item"].str[1:].astype(int) + 1) % 120).astype(str)
     rows.assign(item=rows["item"].mask(late, moved)).to_csv("log.csv", index=False)
-    assert main("fit log.csv --model=SGDE --n_components=4 --output=m --result_file=q".split()) == 0
+    assert (
+        main(
+            ["fit", "log.csv", "--model=SGDE", "--n_components=4", "--output=m", "--result_file=q"]
+        )
+        == 0
+    )
     assert "latest tenth" in capsys.readouterr().out
     result = json.loads(Path("q").read_text())
     assert (result["protocol"], result["quality"]) == ("future", Recommender.load("m").quality)

@@ -2,17 +2,17 @@ import pickle
 import subprocess
 import sys
 from collections import Counter
-
 from pathlib import Path
+
 import numpy as np
 import pandas as pd
-from recbole.trainer import HyperTuning
 import pytest
 import scipy.sparse
 import torch
 from recbole.config import Config
 from recbole.evaluator import Collector
 from recbole.quick_start import load_data_and_model, run_recbole
+from recbole.trainer import HyperTuning
 from support import CHILD_ENV, built, configure, split, write_inter
 
 from recbole_sgde.experiments.run import run_experiment

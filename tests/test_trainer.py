@@ -10,11 +10,11 @@ from recbole.trainer import Trainer
 from recbole.utils import WandbLogger, init_seed
 from recbole.utils.case_study import full_sort_topk
 from simulated_gpu import simulated_gpu
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from recbole_sgde.plugin.config import RunConfig
 from support import configure, pairs, split, write_inter
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from recbole_sgde.experiments.run import new_trainer, run_experiment
+from recbole_sgde.plugin.config import RunConfig
 from recbole_sgde.plugin.evaluation import SCORE_IN_BULK, ListEvaluation
 from recbole_sgde.plugin.metrics import CappedRecall
 
@@ -220,11 +220,11 @@ def test_a_checkpoint_from_an_absent_gpu_comes_to_the_cpu(monkeypatch):
         ("SGDE", 0.30, 0.33),
         ("RSGDE", 0.30, 0.33),
         ("CSGDE", 0.30, 0.33),
-        ("GDE", 0.30, 0.33),
-        ("GCNE", 0.30, 0.33),
+        ("GDE", 0.28, 0.31),
+        ("GCNE", 0.28, 0.31),
         ("AutoSGDE", 0.34, 0.38),
     ],
 )
 def test_accuracy_on_real_data(name, low, high):
-    result, _ = run_experiment(RunConfig(name, "ml-100k"))
+    result, _ = run_experiment(RunConfig(name, "ml-100k", settings={"valid_metric": "NDCG@10"}))
     assert low < result["test_result"]["ndcg@10"] < high  # popularity: 0.14

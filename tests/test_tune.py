@@ -8,9 +8,9 @@ from recbole.data import create_dataset
 from support import pairs, split, write_inter
 
 from recbole_sgde import tune
+from recbole_sgde.distributed import graph
 from recbole_sgde.experiments.journal import open_journal
 from recbole_sgde.experiments.run import fair_config, run_experiment
-from recbole_sgde.models import base
 from recbole_sgde.plugin import properties
 from recbole_sgde.plugin.config import RunConfig
 
@@ -29,8 +29,10 @@ def test_changing_the_test_rows_changes_no_trial(rows, model):
 
 
 def test_trials_share_an_svd_and_the_winner_runs(toy, monkeypatch):
-    solved, factorise = [], base.factorise
-    monkeypatch.setattr(base, "factorise", lambda *args: solved.append(args[1]) or factorise(*args))
+    solved, factorise = [], graph.factorise
+    monkeypatch.setattr(
+        graph, "factorise", lambda *args: solved.append(args[1]) or factorise(*args)
+    )
     result = tune(
         "SGDE",
         toy,

@@ -66,7 +66,7 @@ def latest_rows(rows: Interactions, share: float = 0.1) -> Tensor:
 
 
 def last_items(rows: Interactions) -> Tensor:
-    """Return a mask of each user's last row, by time and then position, unless it is their first."""
+    """Return a mask of each user's last row, by time and then position, but not their first."""
     order = rows.known_times().argsort(stable=True)
     ranks, sizes = rank_in_group(rows.users[order])
     held = torch.zeros(len(rows), dtype=torch.bool)

@@ -14,9 +14,12 @@ from tqdm import tqdm
 
 from ..data.files import FilePath, resolved, write_text
 from ..linalg.graph import item_spectrum
+from ..models.base import interactions_of
 from ..plugin import registry
 from ..plugin.config import Files, RunConfig, given_settings, split_sections
-from ..plugin.loaders import graph_of
+from ..plugin.dataset import origins
+from ..plugin.metrics import rounded
+from ..scorers.popularity import popular_where, popularity
 from .comparison import Comparison
 from .identity import identity
 from .isolation import JobFailed, Worker
@@ -46,11 +49,20 @@ def compare(
     memory_limit: float | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """Run every model with every seed. With `output`, write the reports there, and resume.
+    """Run every model with every seed, on the same rows.
 
-    A number of seeds counts up from the `seed` setting. In the settings, a section under a
-    model's name is for that model alone. The limits are for each run, in seconds and gigabytes.
-    A `split_seed`, even in a section, fixes every run's rows, and the seeds vary only the models.
+    Args:
+        models: Names or classes of general recommenders, ours or RecBole's.
+        dataset: A folder under `data_path`, or a named dataset.
+        seeds: The seeds, or how many, counting up from the `seed` setting.
+        output: A folder for the reports, from which a later comparison resumes.
+        config_files, config_dict: Settings. A section under a model's name is for it alone. A
+            `split_seed`, even in a section, fixes the rows, and seeds then vary only the models.
+        time_limit, memory_limit: For each run, in seconds and gigabytes.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The runs, with their `table` of means, deviations and p-values.
     """
     classes = [registry.find_model(m) if isinstance(m, str) else m for m in dict.fromkeys(models)]
     for cls in classes:
@@ -85,7 +97,10 @@ def compare(
         bar = tqdm(list(zip(jobs, identities, strict=True)), "Comparing", disable=not progress)
         for (cls, settings), described in bar:
             bar.set_postfix_str(f"{cls.__name__}, seed {settings['seed']}")
-            described["data_digest"] = shared["data_digest"]
+            described["data"] = (
+                origins[shared]["data"],
+                train.test_rows and train.test_rows.fingerprint,
+            )
             key = hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:24]
             record = None if output is None else resolved(output) / "runs" / f"{key}.json"
             if record and record.exists():
@@ -101,7 +116,7 @@ def compare(
                     write_text(record, json.dumps(run))
             runs.append(run)
 
-    graph = graph_of([train], train, shared["device"])
+    graph = train.rows.to_csr(shared["device"])
     size = min(_SPECTRUM_SIZE, *graph.shape)
     comparison = Comparison(
         dataset=dataset,
@@ -153,12 +168,18 @@ def _measure(model_class: type, dataset: str, settings: dict[str, Any]) -> dict[
     if result["test_result"] is None:
         raise ValueError("the split has no test rows")
     if (evaluation := trainer.evaluation) is not None:
-        scores = evaluation.per_user(trainer.valid_metric)
-        users = evaluation.users.cpu()
-        activity = trainer.rows.users.bincount(minlength=trainer.rows.user_num)[users]
+        known, users = interactions_of(trainer.part), evaluation.users.cpu()
+        # What a model does for users without a history says nothing of what it has learned.
+        ranked = (evaluation.items.float(), evaluation.items)
+        counts = popularity(known).to(config["device"])
+        activity = known.users.bincount(minlength=known.shape[0])[users]
+        is_new = (activity == 0).to(config["device"])
+        _, items = popular_where(is_new, ranked, counts, evaluation.seen, None)
+        result["test_result"] = rounded(config, evaluation.score(items))
         result["coverage"] = np.count_nonzero(evaluation.items.unique().cpu()) / (
-            trainer.rows.item_num - 1
+            known.shape[1] - 1
         )
+        scores = evaluation.per_user(trainer.valid_metric)
         if scores is not None:
             result["per_user"] = {
                 "user": users.tolist(),

@@ -12,7 +12,8 @@ from typing import Any
 import psutil
 from tqdm import tqdm
 
-from ..linalg.memory import host_memory, ran_out_of_memory
+from ..errors import ran_out_of_memory
+from ..linalg.memory import host_memory
 
 _RESERVE = 0.03  # of all memory: stop the job before the system stops something else
 

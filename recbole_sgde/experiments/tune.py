@@ -14,11 +14,11 @@ from recbole.utils import init_seed
 from tqdm import tqdm
 
 from ..data.files import FilePath, write_text
-from ..linalg.memory import ran_out_of_memory
-from ..models import SGDE
+from ..errors import ran_out_of_memory
+from ..models.sgde import SGDE
 from ..plugin import properties
 from ..plugin.config import Files, RunConfig, given_settings, read_settings
-from ..plugin.dataset import InteractionDataset
+from ..plugin.dataset import InteractionDataset, split_seed
 from .identity import identity
 from .run import ROW_KEYS, fair_config, new_trainer, require_same_rows
 
@@ -51,8 +51,17 @@ def tune(
 ) -> Tuning:
     """Run trials at different points until there are `trials`, or no point is left.
 
-    With `output`, write the winner as YAML, and resume from the journal beside it. Settings that
-    the caller gives stay fixed.
+    Args:
+        model: The name or class of a general recommender.
+        dataset: A folder under `data_path`, or a named dataset.
+        trials: How many in all, counting resumed ones.
+        output: A YAML file for the winner. The search resumes from the journal beside it.
+        space: A search space, or a YAML file of one, in place of the default.
+        config_files, config_dict: Settings, which stay fixed.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The best settings, their validation score, and a table of the trials.
     """
     import optuna
 
@@ -72,7 +81,7 @@ def tune(
     with open_journal(output) as storage:
         study = optuna.create_study(
             storage=storage,
-            study_name=_study_name(fixed | {"data_digest": None}, search.axes, train, valid),
+            study_name=_study_name(fixed, search.axes, train, valid),
             direction="maximize" if config["valid_metric_bigger"] else "minimize",
             load_if_exists=True,
             pruner=optuna.pruners.PercentilePruner(25, n_startup_trials=8, n_warmup_steps=2),
@@ -136,8 +145,7 @@ def _space(config: RunConfig, space: Space | FilePath | None, given: Space) -> S
 def _split_settings(config: RunConfig, given: Space) -> dict[str, Any]:
     """What chose the search's rows. Another split would test on rows that chose the winner."""
     chosen = {key: given[key] for key in given if key in ROW_KEYS - _NOT_THE_SPLIT}
-    seed = config["seed"] if config["split_seed"] is None else config["split_seed"]
-    return chosen | {"split_seed": seed}
+    return chosen | {"split_seed": split_seed(config)}
 
 
 def _without_test(config: RunConfig) -> tuple[InteractionDataset, InteractionDataset]:
@@ -145,18 +153,7 @@ def _without_test(config: RunConfig) -> tuple[InteractionDataset, InteractionDat
     train, valid, _ = create_dataset(config).build()
     if not len(valid):
         raise ValueError("there are no validation rows to tune on")
-    both = train.followed_by(valid)
-    (users, kept_users), (items, kept_items) = (
-        pd.factorize(c.numpy()) for c in (both.users, both.items)
-    )
-    rows = InteractionDataset.from_codes(
-        config,
-        torch.from_numpy(users + 1),
-        torch.from_numpy(items + 1),
-        both.id2token(both.uid_field, kept_users),
-        both.id2token(both.iid_field, kept_items),
-        both.ratings,
-    )
+    rows = InteractionDataset.view_of(config, train.rows.append(valid.rows).compact())
     rows.spectra = {}
     is_training = torch.arange(len(rows)) < len(train)
     train, valid = rows.take(is_training), rows.take(~is_training)
@@ -182,14 +179,9 @@ def _validation_score(
     return trainer.best_valid_score
 
 
-def _study_name(settings: Space, distributions: Space, *parts: InteractionDataset) -> str:
-    digest = hashlib.sha256(
-        json.dumps([settings, distributions], sort_keys=True, default=repr).encode()
-    )
-    for part in parts:
-        for column in (part.users, part.items, part.ratings):
-            digest.update(b"" if column is None else column.numpy().data)
-    return digest.hexdigest()
+def _study_name(settings: Space, axes: Space, *parts: InteractionDataset) -> str:
+    described = [settings, axes, *(part.rows.fingerprint for part in parts)]
+    return hashlib.sha256(json.dumps(described, sort_keys=True, default=repr).encode()).hexdigest()
 
 
 def _write_winner(output: FilePath, config: RunConfig, given: Space, result: Tuning) -> None:

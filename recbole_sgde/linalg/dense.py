@@ -5,8 +5,6 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 from torch.nn.grad import conv2d_weight
 
-from .memory import ran_out_of_memory, require_memory  # noqa: F401
-
 _CONVOLUTION_PAYS_FROM = 5e6  # multiplications; below this its set-up costs more than it saves
 _GPU_CHUNK_FACTOR = 64
 

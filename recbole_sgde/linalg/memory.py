@@ -54,12 +54,6 @@ def require_memory(n_bytes: float, device: torch.device, job: str, remedy: str) 
         )
 
 
-def ran_out_of_memory(error: Exception) -> bool:
-    """Whether an error means a full memory, which torch reports as a RuntimeError."""
-    in_words = "out of memory" in str(error) or "can't allocate memory" in str(error)
-    return in_words or isinstance(error, MemoryError)
-
-
 @functools.cache
 def _limited_cgroups(membership: Path, mount: Path, machine_bytes: int) -> list[tuple[Path, str]]:
     """The folder and controller of each enclosing cgroup that allows less than the machine has."""

@@ -1,10 +1,12 @@
 """Exact top-K by dot product, skipping the items whose norms rule them out."""
 
+from __future__ import annotations
+
 import math
 from contextlib import nullcontext
 
 import numpy as np
-import scipy.sparse
+import scipy  # it loads scipy.sparse on first use
 import torch
 from torch import Tensor
 
@@ -27,10 +29,16 @@ def top_k(
     k: int,
     exclude: scipy.sparse.spmatrix | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Each user's k highest dot products and their items, as (users, k) tensors, best first.
+    """Return each user's k highest dot products and their items, best first.
 
-    The non-zero entries of `exclude`, a (users, items) SciPy matrix, are never returned. Where
-    fewer than k items remain, a row ends in scores of -inf and items of -1.
+    Args:
+        user_vectors: (users, d).
+        item_vectors: (items, d).
+        k: The length of each list.
+        exclude: A (users, items) SciPy matrix, whose non-zero entries are never returned.
+
+    Returns:
+        (users, k) scores and items. Where fewer than k items remain, a row ends in -inf and -1.
 
     >>> scores, items = top_k(torch.tensor([[1.0, 0.0]]), torch.tensor([[1.0, 5], [2, 0]]), k=1)
     >>> items.tolist()

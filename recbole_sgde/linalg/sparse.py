@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse
+import scipy  # it loads scipy.sparse on first use
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad

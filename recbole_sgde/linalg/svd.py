@@ -1,8 +1,10 @@
 """The top-K singular value decomposition of a sparse matrix."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
-import scipy.sparse
+import scipy  # it loads scipy.sparse on first use
 import torch
 from torch import Tensor
 
@@ -12,7 +14,7 @@ from .memory import require_memory
 from .sparse import Csr
 
 TOLERANCE = 1e-4
-_HANDS = 16
+_STRIDE = 16
 _NULL = 1e-6  # singular values below this share of the largest are rounding error
 
 
@@ -32,11 +34,18 @@ def truncated_svd(
     seed: int = 0,
     tolerance: float = TOLERANCE,
 ) -> Factors:
-    """The k largest singular triplets of a SciPy sparse matrix, as float32 tensors.
+    """Return the k largest singular triplets of a SciPy sparse matrix, as float32 tensors.
 
-    `u` is (rows, k) and `v` is (columns, k), both with orthonormal columns; `s` descends, and is
-    zero past the rank. k is capped at the smaller dimension. Each triplet's residual is at most
-    `tolerance` times its singular value. `device` defaults to the GPU when there is one.
+    Args:
+        matrix: (rows, columns).
+        k: It is capped at the smaller dimension.
+        device: By default the GPU, when there is one.
+        seed: Of the random start.
+        tolerance: Each triplet's residual is at most this times its singular value.
+
+    Returns:
+        `u` (rows, k) and `v` (columns, k), both with orthonormal columns, and `s` (k,), which
+        descends and is zero past the rank.
 
     >>> u, s, v = truncated_svd(scipy.sparse.diags([1.0, 3.0, 2.0]), k=2)
     >>> s.tolist()
@@ -59,7 +68,7 @@ def factorise(
     tolerance: float = TOLERANCE,
     group: ProcessGroup = SINGLE_PROCESS,
 ) -> Factors:
-    """Exactly k triplets, all zero past the rank. Each process passes its own rows."""
+    """Return exactly k triplets, all zero past the rank. Each process passes its own rows."""
     (n_rows, n_columns), device = matrix.shape, matrix.device
     used_rows = interleave_rows(matrix.lengths > 0)
     used_columns = interleave_rows(
@@ -104,20 +113,21 @@ def factorise(
 
 
 def interleave_rows(used: Tensor) -> Tensor:
-    """The used rows, dealt out like cards: threads share rows evenly, and busy ones come first."""
+    """Return the rows that a mask picks, in strides."""
+    # Threads share rows evenly, and the rows with the most entries tend to come first.
     rows = used.nonzero().squeeze(1)
-    return torch.cat([rows[hand::_HANDS] for hand in range(_HANDS)])
+    return torch.cat([rows[start::_STRIDE] for start in range(_STRIDE)])
 
 
 def svd_bytes(n_rows: int, n_columns: int, k: int) -> int:
-    """About the most memory that `factorise` takes."""
+    """Return about the most memory that `factorise` takes."""
     short, width = min(n_rows, n_columns), block_width(k)
     solver = 5 * 8 * short**2 if short <= 3 * width else 4 * 4 * short * width + 8 * 8 * width**2
     return max(solver, 2 * 4 * (n_rows + n_columns) * k)
 
 
 def completed(factors: Factors) -> Factors:
-    """Householder QR turns the zero columns past the rank into an orthonormal complement."""
+    """Return the factors, with an orthonormal complement for the zero columns past the rank."""
     rank = int(factors.s.count_nonzero())
     if rank < len(factors.s):
         for vectors in (factors.u, factors.v):

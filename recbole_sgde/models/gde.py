@@ -10,9 +10,10 @@ from recbole.data.dataset import Dataset
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ..linalg.dense import dot_rows, require_memory
+from ..linalg.dense import dot_rows
 from ..linalg.filters import spectral_weights
 from ..linalg.graph import degree_scale, normalised, roughest
+from ..linalg.memory import require_memory
 from ..linalg.svd import svd_bytes
 from .base import Batch, FactorRecommender
 from .settings import TrainingSettings

@@ -98,7 +98,6 @@ class ListMetrics:
             is_scored &= (seen.lengths > 0) == (whom == "returning")
         self.users = is_scored.nonzero().squeeze(1)
         self.n_users = sum(self.group.all_gather_object(len(self.users)))
-        self.is_new = seen.lengths[self.users] == 0
         self.relevant, self.seen = relevant[self.users], seen[self.users]
         if config["repeatable"]:
             self.seen = self.seen.where(self.seen.indices < 0)

@@ -1,4 +1,4 @@
-"""Opening the checkpoints and saved models of earlier releases. Nothing else knows their formats."""
+"""Opening the checkpoints and saved models of earlier releases. Nothing else knows their forms."""
 
 import hashlib
 import warnings
@@ -15,7 +15,6 @@ from ..data.interactions import Interactions
 from ..models.base import GraphRecommender, State
 from ..scorers.popularity import popularity
 from ..serving.saved import Fitted
-from .config import RunConfig
 from .dataset import InteractionDataset
 
 
@@ -89,6 +88,8 @@ def upgrade_file(
     device: torch.device,
 ) -> Fitted:
     """Return the fit in a file of format 1 or 2, which holds a RecBole model's state."""
+    from .config import RunConfig  # it imports the trainer, which imports this module
+
     settings = description["settings"]
     _upgrade_settings(settings)
     where = {"use_gpu": device.type == "cuda", "gpu_id": device.index or 0}

@@ -53,7 +53,7 @@ def register(model_class: M) -> M:
 
 
 def adopt(model_class: type, always: bool = False) -> bool:
-    """Return whether a model runs on our dataset and trainer; if so, make sure that it is set up."""
+    """Return whether a model runs on our dataset and trainer; if so, set it up."""
     name = model_class.__name__
     if model_class.__module__.startswith(_GENERAL):
         _attach(name)

@@ -56,7 +56,8 @@ def repair_ray_import() -> None:
 def repair_numpy_aliases() -> None:
     """`Config` copies aliases that NumPy 2 dropped. RecBole itself uses only `np.float`."""
     if not hasattr(np, "float_"):
-        Config.compatibility_settings = lambda self: None
+        original = Config.compatibility_settings  # a program may yet supply them itself
+        Config.compatibility_settings = lambda self: hasattr(np, "float_") and original(self)
     vars(np).setdefault("float", np.float64)  # a reloaded checkpoint never runs Config()
 
 

@@ -53,6 +53,7 @@ class FastTrainer(CheckpointingTrainer):
             super().__init__(config, model)
         else:
             self._init_without_side_effects(config, model)
+        self.epochs = 1 if model.type == ModelType.TRADITIONAL else config["epochs"]
         name = f"{config['model']}-{get_local_time()}-{secrets.token_hex(4)}.pth"
         self.saved_model_file = str(Path(config["checkpoint_dir"], name))
         self.curve: list[tuple[int, float]] = []
@@ -71,7 +72,6 @@ class FastTrainer(CheckpointingTrainer):
         self.enable_scaler = self.gpu_available and config["enable_scaler"]
         self.test_batch_size, self.item_tensor = config["eval_batch_size"], None
         self.eval_collector, self.evaluator = Collector(config), precise_evaluator(config)
-        self.epochs = 1 if model.type == ModelType.TRADITIONAL else config["epochs"]
         self.valid_metric = config["valid_metric"].lower()
         self.start_epoch = self.cur_step = 0
         self.best_valid_score = -math.inf if self.valid_metric_bigger else math.inf

@@ -15,7 +15,7 @@ from ..linalg.sampling import FIRST_ITEM
 from ..linalg.sparse import Csr
 from .base import Ranked, Scorer
 
-_NOISE = 1e-4  # of the root mean square norm: the SVD's tolerance leaves as much in any vector
+_NOISE = 1e-3  # of the root mean square norm: the SVD's residual leaves up to that in any vector
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from typing import IO
 
 import torch
 
-from ...linalg.dense import require_memory
+from ...linalg.memory import require_memory
 
 _MEMORY_PER_FILE_BYTE = 2  # a floor: no table loads in less, and files of bare ids take ten
 _BROKEN_ARCHIVE = (EOFError, OSError, zipfile.BadZipFile, lzma.LZMAError, zlib.error)
