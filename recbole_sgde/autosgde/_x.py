@@ -1,0 +1,3 @@
+OPT = {}
+def X(name, default):
+    return OPT.get(name, default)

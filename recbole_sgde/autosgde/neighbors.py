@@ -1,0 +1,100 @@
+"""Short lists of each item's strongest neighbours. SciPy counts the pairs, on the CPU."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..linalg.sorting import ascending, stable_order
+from ..linalg.sparse import Csr, offsets
+from .histories import Histories
+
+Table = tuple[Tensor, Tensor]
+"""(rows, width) int32 ids and their weights, strongest first and padded with 0."""
+
+_PAIRS_AT_ONCE = 1 << 20
+_ROWS_AT_ONCE = 1 << 12  # their numbers must fit in a sort key
+_ITEMS_A_USER, _USERS_AN_ITEM = 256, 1024  # pairs grow as the square of a history
+_EVENTS_AN_ITEM = 4096
+from ._x import X
+
+
+def leading(matrix: Csr, width: int) -> Table:
+    """Return the first `width` entries of each row."""
+    places = torch.arange(width, device=matrix.device)
+    entries = (matrix.indptr[:-1, None] + places + 1).mul_(places < matrix.lengths[:, None])
+    return pad(matrix.indices.int(), (1, 0)).take(entries), pad(matrix.values, (1, 0)).take(entries)
+
+
+def strongest(matrix: Csr, width: int) -> Table:
+    """Return the highest entries of each of at most 4,096 rows. None may be negative."""
+    # One sort of row (12 bits), falling value (its leading 20) and column (31).
+    falling = (0x7FFFFFFF - matrix.values.view(torch.int32)) >> 11
+    keys = matrix.indices.add(falling, alpha=1 << 31).add_(matrix.rows, alpha=1 << 51)
+    places = torch.arange(width, device=matrix.device)
+    present = places < matrix.lengths[:, None]
+    keys = pad(ascending(keys), (0, 1)).take((matrix.indptr[:-1, None] + places).mul_(present))
+    values = ((0xFFFFF - (keys >> 31 & 0xFFFFF)) << 11).int().view(torch.float32) * present
+    return (keys & 0x7FFFFFFF).int() * (values > 0), values
+
+
+def co_occurrences(graph: Csr, width: int) -> Table:
+    """Return the items that share most users with each item, by a damped cosine."""
+    item_scale = (graph.T.lengths + X("ca", 2.0)) ** -0.5
+    thinned = graph.thinned(_ITEMS_A_USER)
+    by_user = thinned.scaled((graph.lengths + 1.0) ** -X("cu", 0.5), item_scale).to_scipy()
+    users = thinned.T.thinned(_USERS_AN_ITEM)
+    scale = item_scale * graph.T.lengths / users.lengths.clamp(min=1)
+    by_item = users.with_values(users.values * scale[users.rows]).to_scipy()
+    pairs = by_item.sign() @ np.diff(by_user.indptr)
+    return _by_blocks(lambda rows: by_item[rows] @ by_user, pairs, width, graph.device)
+
+
+def transitions(
+    histories: Histories, degrees: Tensor, reach: int, power: float, width: int
+) -> Table:
+    """Return the items that follow each item within `reach` places, or precede it if negative.
+
+    A pair counts its distance to the power `-power`, and popular items are damped.
+    """
+    items, device = histories.items, degrees.device
+    owners = pad(torch.repeat_interleave(histories.lengths), (1, 1), value=-1)
+    events = Csr(offsets(items.bincount()), stable_order(items), histories.times, len(items))
+    events = events.thinned(_EVENTS_AN_ITEM)
+    distances = torch.arange(1, abs(reach) + 1, device=device)
+    steps = -distances if reach > 0 else distances  # histories are newest first
+    gains = distances**-power
+    row_scale = (degrees + 3) ** -0.6 * degrees / events.lengths.clamp(min=1)
+    columns = scipy.sparse.diags(((degrees + 3) ** -0.3).cpu().numpy(), format="csr")
+    padded = pad(items, (0, 1))
+
+    def block(rows: slice) -> scipy.sparse.csr_matrix:
+        own = events.row_range(rows.start, rows.stop)
+        others = (own.indices[:, None] + steps).clamp_(0, len(items))
+        weights = gains * row_scale[rows][own.rows, None]
+        weights *= owners.take(others) == owners[own.indices, None]
+        pairs = Csr(own.indptr * abs(reach), padded.take(others).view(-1), weights.view(-1), len(degrees))
+        return pairs.to_scipy() @ columns  # the product also sums repeated pairs
+
+    return _by_blocks(block, (events.lengths * abs(reach)).cpu().numpy(), width, device)
+
+
+def _by_blocks(
+    block: Callable[[slice], scipy.sparse.csr_matrix],
+    pairs: np.ndarray,
+    width: int,
+    device: torch.device,
+) -> Table:
+    """Return the strongest entries off the diagonal, from blocks of about equally many pairs."""
+    work = pairs.clip(min=_PAIRS_AT_ONCE // _ROWS_AT_ONCE).cumsum(dtype=float) // _PAIRS_AT_ONCE
+    ids = torch.empty(len(pairs), width, dtype=torch.int32, device=device)
+    weights = torch.empty(len(pairs), width, device=device)
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(work)) + 1).tolist(), len(pairs)]):
+        counts = Csr.view_of(block(slice(start, stop)), device)
+        counts.values.masked_fill_(counts.indices == counts.rows + start, 0)
+        ids[start:stop], weights[start:stop] = strongest(counts, width)
+    return ids, weights
