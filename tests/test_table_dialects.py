@@ -73,3 +73,22 @@ def test_a_random_table_comes_back_exactly_or_is_refused(seed):
     else:
         assert listed(found) == [row for row in rows if row[0] and row[1]]
         assert summary.read == len(rows)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_stray_quotes_never_swallow_a_row_unnoticed(seed):
+    rng = random.Random(seed)
+    separator, ending = rng.choice(",;\t"), rng.choice(["\n", "\r\n"])
+    lines = [[f"u{n}", f"i{n}", "note"] for n in range(rng.choice([3, 3000]))]
+    opens, closes = sorted(rng.sample(range(len(lines)), 2))
+    lines[opens][at := rng.randrange(3)] = '"open'
+    if rng.random() < 0.6:
+        lines[closes][rng.choice([at, rng.randrange(3)])] += '"'
+    short = [["a short row"]] * (seed % 2)
+    text = ending.join(map(separator.join, [["user", "item", "note"], *short, *lines]))
+    try:
+        found, _ = read_interactions(saved(text + rng.choice(["", ending])))
+    except ValueError as error:
+        assert "--quoting" in str(error)
+    else:
+        assert listed(found) == [tuple(line[:2]) for line in lines]

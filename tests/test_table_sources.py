@@ -49,7 +49,7 @@ def test_typed_text_stays_as_it_is():
     FRAME.to_json("table.jsonl.gz", orient="records", lines=True)
     FRAME.to_json("table.json", orient="records", indent=2)
     saved(b"\xef\xbb\xbf" + Path("table.json").read_bytes(), "table.json")
-    relation = duckdb.connect().from_df(FRAME)
+    relation = duckdb.from_df(FRAME)
     for source in ("table.parquet", "table.jsonl.gz", "table.json", FRAME, relation):
         assert rows_of(source) == ROWS
     assert rows_of(FRAME.astype("category")[::-1]) == ROWS[::-1]

@@ -44,6 +44,7 @@ PAIR = {"user_column": 1, "item_column": 2}
         CLEAN + HEADER,
         CLEAN + "Total,,10.5\n",
         HEADER + "x\n" + BODY + "y\n",
+        HEADER + '"x, y"\n\n' + BODY + "  \n",
         "Ratings by user\n\n" + CLEAN,
         "Ratings by user,,\n,,\n" + CLEAN,
         '"Ratings,\nby user"\n' + CLEAN,

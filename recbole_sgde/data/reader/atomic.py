@@ -67,13 +67,11 @@ def read_atomic(
         others = [name for name in types if name not in ids.values() and wanted(name)]
         read = {*ids.values(), *numbers.values(), *others}
         positions = {name: at for at, name in enumerate(types) if name in read}
-        file = Delimited(plain, separator, len(types), skip=1)
-        quoted = (
-            len(separator) == 1
-            and file.contains('"')
-            and file.contains(f'{separator}"', '\n"', '\r"')
-        )
-        cells = file.read(positions, floats, ["double" if quoted else "none"])
+        file = Delimited(plain, separator, len(types), 1, floats)
+        # DuckDB would take a quote after a space for an opening one, which pandas does not.
+        quoted = len(separator) == 1 and file.contains('"')
+        quoted = quoted and any(file.contains(f'{c}"') for c in (separator, "\n", "\r"))
+        cells = file.read(positions, ["double" if quoted else "none"])
 
         for name in positions if quoted else ():
             if name not in floats and any("\n" in text for text in cells[name].cat.categories):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Cursor
     from duckdb import DuckDBPyRelation as Relation
 
+Columns = dict[str, pd.Series]
 T = TypeVar("T")
 _AS_TEXT = ("hugeint", "uhugeint", "uuid", "blob", "time", "enum")
 _TIMESTAMPS = ("date", "timestamp", "timestamp_s", "timestamp_ns", "timestamp with time zone")
@@ -22,7 +23,7 @@ _CONVERSIONS = {
     # So that no row needs a Python string: short text as its bytes, other text as a negative hash.
     "key": "CASE WHEN strlen({0}) <= 8 AND {0} BETWEEN ' ' AND '~' THEN encode({0})::BIT::BIGINT "
     "WHEN {0} != '' THEN -1 - (hash({0}) >> 1)::BIGINT ELSE 0 END",
-    "number": "coalesce(try_cast({0} AS DOUBLE), if({0} != 'NA', 'inf', 'nan')::DOUBLE)",
+    "number": "coalesce(try_cast({0} AS DOUBLE), if({0} NOT IN ('NA', ''), 'inf', 'nan')::DOUBLE)",
     "decimal": "if({0} = trunc({0}), {0}::HUGEINT::VARCHAR, {0}::VARCHAR)",
     **dict.fromkeys(_AS_TEXT, "{0}::VARCHAR"),
     **dict.fromkeys(_TIMESTAMPS, "make_timestamp(epoch_us({0}))"),
@@ -69,7 +70,7 @@ def file_arguments(path: Path) -> str:
     return f"{literal(glob.escape(str(path.absolute())))}, hive_partitioning = false"
 
 
-def fetch(query: "Relation", numeric: Collection[str] = ()) -> dict[str, pd.Series]:
+def fetch(query: "Relation", numeric: Collection[str] = ()) -> Columns:
     """Return the columns of a query, which is run again if it has long text.
 
     Text becomes floats in the `numeric` columns, if all of it can, and categories in the others,

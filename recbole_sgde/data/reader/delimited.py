@@ -1,163 +1,152 @@
 """Cells out of a delimited file. DuckDB parses strictly, so a wrong dialect fails on any line."""
 
+import math
 import mmap
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import pandas as pd
-
-from .database import QueryError, fetch, file_arguments, literal, run
+from .database import Columns, QueryError, fetch, file_arguments, literal, run
 from .options import Quoting
 from .plain import plain_file
 
 _QUOTES = {"double": ('"', '"'), "backslash": ('"', "\\"), "none": ("", "")}
-_DOUBT = "a stray quote"
+_STRAY = "a stray quote in the row of "
 _WHOLE_LINE = "\x1f"  # a separator that text does not hold
 
 
 @dataclass(frozen=True)
 class Delimited:
-    """A plain file whose rows have up to `width` cells, below `skip` rows that are no data."""
+    """A plain file whose rows have up to `width` cells, below `skip` rows that are no data.
+
+    Its methods return columns as `fetch` does, those named in `numeric` as floats.
+    """
 
     path: Path
     separator: str
     width: int
-    skip: int = 0
+    skip: int
+    numeric: Collection[str] = ()
 
-    def contains(self, *texts: str) -> bool:
-        """Return whether any of some texts is anywhere in the file."""
+    def contains(self, text: str) -> bool:
+        """Return whether a text is anywhere in the file."""
         with (
             self.path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as m,
         ):
-            return any(content.find(text.encode()) >= 0 for text in texts)
+            return m.find(text.encode()) >= 0
 
-    def read(
-        self, positions: Mapping[str, int], numeric: Collection[str], quotings: Sequence[Quoting]
-    ) -> dict[str, pd.Series]:
-        """Return columns, as `fetch` does, under the first quoting that fits the whole file.
+    def read(self, positions: Mapping[str, int], quotings: Sequence[Quoting]) -> Columns:
+        """Return the columns at some positions, under the first quoting that fits the whole file.
 
         Where there is a choice of quotings, cells that look like a wrong one count against it.
         """
-        columns = {key: f"c{at}" for key, at in positions.items()}
-        errors: list[str] = []
+        columns, errors = {key: f"c{at}" for key, at in positions.items()}, []
         for quoting in quotings:
-            if errors and quoting == "backslash" and self._has_plain_backslash():
+            if quoting == "backslash" != quotings[0] and self._has_plain_backslash():
                 continue
-            # DuckDB can pad short rows, or let cells span lines, but cannot safely do both.
-            for pad in (True, False):
-                where = self._guard(quoting, pad, positions.values()) if len(quotings) > 1 else ""
-                try:
-                    return self._fetch(quoting, pad, where, columns, numeric)
-                except QueryError as error:
-                    if "does not support null_padding" not in str(error):
-                        errors.append(str(error))
-                        break
-            if _DOUBT in errors[-1]:
+            where = self._guard(quoting, positions.values()) if len(quotings) > 1 else ""
+            try:
+                return self._scan(columns, quoting, where, pad=quoting == "none")
+            except QueryError as error:
+                errors.append(str(error))
+            if _STRAY in errors[-1]:
                 break
-        raise _explained(errors[0])
+            if _cells_found(errors[-1]) < self.width:
+                # While it pads short rows, DuckDB overlooks an open quote. So count the lines.
+                with suppress(QueryError):
+                    cells = self._scan(columns, quoting, "", pad=True)
+                    if {len(self._lines({"line": "0"})["line"])} == set(map(len, cells.values())):
+                        return cells
+        raise self._explained(errors[0])
 
-    def read_aligned(
-        self, positions: Mapping[str, int], numeric: Collection[str]
-    ) -> dict[str, pd.Series]:
+    def read_aligned(self, positions: Mapping[str, int]) -> Columns:
         """Return columns that runs of spaces separate."""
         # Two spaces are an empty cell only where that gives the row its width.
-        cells = f"string_split(c0, ' ') AS cells, {_words(' ')} AS words"
-        fault = "error('the row ' || c0[:60] || ' has another number of cells than the first')"
+        cells, words = "string_split(c0, ' ')", self._words()
         row = (
-            f"CASE WHEN len(cells) = {self.width} THEN cells "
-            f"WHEN len(words) IN (0, 1, {self.width}) THEN words ELSE {fault} END"
+            f"CASE WHEN len({cells}) = {self.width} THEN {cells} "
+            f"WHEN len({words}) IN (1, {self.width}) THEN {words} "
+            "ELSE error('the row ' || c0[:60] || ' has more or fewer cells than the first') END"
         )
-        columns = {key: f"nullif(row[{at + 1}], '')" for key, at in positions.items()}
-        return self._lines(f", LATERAL (SELECT {cells}, {row} AS row)", columns, numeric)
+        return self._lines({key: f"({row})[{at + 1}]" for key, at in positions.items()})
 
-    def read_adjacency(self) -> dict[str, pd.Series]:
+    def read_adjacency(self) -> Columns:
         """Return the user and item columns of lines that hold a user and then their items."""
-        words = _words(self.separator)
-        columns = {
-            "user": f"{words}[1]",
-            "item": f"unnest(list_resize({words}[2:], greatest(len({words}) - 1, 1)))",
-        }
-        return self._lines("", columns, ())
+        words = self._words()
+        items = f"if(len({words}) > 1, {words}[2:], [''])"
+        return self._lines({"user": f"{words}[1]", "item": f"unnest({items})"})
 
-    def _lines(
-        self, rest: str, columns: Mapping[str, str], numeric: Collection[str]
-    ) -> dict[str, pd.Series]:
+    def _words(self) -> str:
+        return f"string_split_regex(trim(replace(c0, {literal(self.separator)}, ' ')), '\\s+')"
+
+    def _lines(self, columns: Mapping[str, str]) -> Columns:
         lines = replace(self, separator=_WHOLE_LINE, width=1)
-        return lines._fetch("none", True, f"{rest} WHERE c0 IS NOT NULL", columns, numeric)
+        return lines._scan(columns, "none", "WHERE c0 IS NOT NULL", pad=True)
 
-    def _fetch(
-        self,
-        quoting: Quoting,
-        pad: bool,
-        rest: str,
-        columns: Mapping[str, str],
-        numeric: Collection[str],
-    ) -> dict[str, pd.Series]:
+    def _scan(self, columns: Mapping[str, str], quoting: Quoting, where: str, pad: bool) -> Columns:
         quote, escape = map(literal, _QUOTES[quoting])
         types = ", ".join(f"c{at}: 'VARCHAR'" for at in range(self.width))
         chosen = ", ".join(f'{sql} AS "{key}"' for key, sql in columns.items())
-        dialect = (
-            f"auto_detect = false, header = false, compression = 'none', skip = {self.skip}, "
+        query = (
+            f"SELECT {chosen} FROM read_csv({file_arguments(self.path)}, auto_detect = false, "
+            f"header = false, skip = {self.skip}, columns = {{{types}}}, null_padding = {pad}, "
             f"delim = {literal(self.separator)}, quote = {quote}, escape = {escape}, "
-            f"null_padding = {pad}, columns = {{{types}}}"
+            f"compression = 'none') {where}"
         )
-
-        def scan(path: Path) -> dict[str, pd.Series]:
-            query = f"SELECT {chosen} FROM read_csv({file_arguments(path)}, {dialect}) {rest}"
-            return run(lambda cursor: fetch(cursor.sql(query), numeric))
-
         try:
-            return scan(self.path)
+            return run(lambda cursor: fetch(cursor.sql(query), self.numeric))
         except QueryError as error:
             if "invalid state" not in str(error) or not self.contains("\r"):
                 raise
         with plain_file(self.path, rewrite=True) as copy:  # it mixes two kinds of line end
-            return scan(copy)
+            return replace(self, path=copy)._scan(columns, quoting, where, pad)
 
     def _has_plain_backslash(self) -> bool:
         """Return whether a backslash escapes nothing. As an escape it would be lost."""
         with self.path.open("rb") as file:
             return any(b"\\" in line.replace(b"\\\\", b"").replace(b'\\"', b"") for line in file)
 
-    def _guard(self, quoting: Quoting, pad: bool, used: Collection[int]) -> str:
+    def _guard(self, quoting: Quoting, used: Collection[int]) -> str:
         """Return a WHERE clause that fails on a cell which shows that the quoting is wrong."""
-        separator, doubts = literal(self.separator), []
+        separator, doubts = literal(self.separator), ["false"]
         for at in range(self.width):
-            if quoting == "none" and self.separator != "\t":  # in TSV a quote is often just text
-                doubts.append(f"""c{at} LIKE '"%' AND (c{at} LIKE '%"' OR c{at} NOT LIKE '"%"%')""")
-            elif not pad:
+            if quoting != "none":
                 # Between two stray quotes lie whole rows. In prose a space follows a comma.
                 lines = f"string_split_regex(c{at}, '[\\r\\n]+')"
                 doubts.append(
-                    f"contains(c{at}, {separator}) AND len(string_split(c{at}, {separator})) - 1 = "
-                    f"(len({lines}) - 1) * {self.width - 1} "
-                    f"AND len(string_split({lines}[-1], {separator})) = {at + 1} "
-                    f"AND ({at in used} OR NOT contains(c{at}, {separator} || ' '))"
+                    f"if(contains(c{at}, {separator}) "
+                    f"AND ({at in used} OR NOT contains(c{at}, {separator} || ' ')), "
+                    f"len(string_split(c{at}, {separator})) - 1 "
+                    f"= (len({lines}) - 1) * {self.width - 1} "
+                    f"AND len(string_split({lines}[-1], {separator})) = {at + 1}, false)"
                 )
-        fault = f"error(concat('{_DOUBT} in the row of ', c0[:40]))"
-        return f"WHERE if({' OR '.join(doubts)}, {fault}, true)" if doubts else ""
+            elif self.separator != "\t":  # in TSV a quote is often just text
+                doubts.append(f"""c{at} LIKE '"%' AND (c{at} LIKE '%"' OR c{at} NOT LIKE '"%"%')""")
+        return f"WHERE if({' OR '.join(doubts)}, error(concat('{_STRAY}', c0[:40])), true)"
+
+    def _explained(self, error: str) -> ValueError:
+        """Return DuckDB's complaint in this program's terms."""
+        line = re.search(r"Line: (\d+)", error)
+        where = f"line {line[1]}" if line else "a line"
+        if (found := _cells_found(error)) < math.inf:
+            more = "more" if found > self.width else "fewer"
+            cause = f"{where} is malformed, with {more} cells than the header"
+        elif stray := re.search(_STRAY + ".*", error):
+            cause = f"{stray[0]} swallows the rows after it"
+        elif "unterminated quote" in error or "invalid state" in error:
+            cause = f"{where} has a stray quote"
+        else:
+            return (
+                UnicodeError()
+                if "Invalid unicode" in error
+                else ValueError(error.split("\nPos")[0])
+            )
+        return ValueError(f"{cause}: mend it, or set --quoting to double, backslash or none")
 
 
-def _words(separator: str) -> str:
-    spaced = f"replace(replace(c0, chr(9), ' '), {literal(separator)}, ' ')"
-    return f"string_split_regex(trim({spaced}), ' +')"
-
-
-def _explained(text: str) -> ValueError:
-    """Return DuckDB's complaint in this program's terms."""
-    line = re.search(r"Line: (\d+)", text)
-    where = f"line {line[1]}" if line else "a line"
-    advice = "mend it, or set --quoting to double, backslash or none"
-    if counts := re.search(r"Number of Columns: (\d+) Found: (\d+)", text):
-        more = "more" if int(counts[2]) > int(counts[1]) else "fewer"
-        return ValueError(f"{where} is malformed: it has {more} cells than the header")
-    if stray := re.search(_DOUBT + ".*", text):
-        return ValueError(f"{stray[0]} swallows the rows after it: {advice}")
-    if "unterminated quote" in text or "invalid state" in text:
-        return ValueError(f"{where} has a stray quote: {advice}")
-    return (
-        ValueError(text.split("Possible")[0]) if "Invalid unicode" not in text else UnicodeError()
-    )
+def _cells_found(error: str) -> float:
+    found = re.search(r"Number of Columns: \d+ Found: (\d+)", error)
+    return int(found[1]) if found else math.inf

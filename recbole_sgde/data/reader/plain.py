@@ -9,11 +9,11 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from io import TextIOWrapper
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import torch
 
@@ -31,7 +31,12 @@ def _open_zip(path: Path) -> IO[bytes]:
         return archive.open(members[0])
 
 
-_UNPACKERS = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_zip}
+_UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _open_zip,
+}
 
 
 @contextmanager
@@ -62,22 +67,23 @@ def plain_file(path: Path, encoding: str | None = None, rewrite: bool = False) -
     except LookupError as error:
         raise ValueError(error) from None
     unpack = _UNPACKERS.get(path.suffix.lower())
-    if path.is_file() and not (recode or unpack):
-        needed = _MEMORY_PER_FILE_BYTE * path.stat().st_size
-        require_memory(needed, torch.device("cpu"), f"reading {path}", "use fewer rows or columns")
-        yield path
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(scratch, "table")
-        with unpack(path) if unpack else path.open("rb") as original:  # type: ignore[operator]
+    odd_name = "\\" in path.absolute().as_posix()  # DuckDB's patterns split at a backslash
+    with ExitStack() as stack:
+        plain = path
+        if recode or unpack or odd_name or not path.is_file():
+            content: Any = stack.enter_context(unpack(path) if unpack else path.open("rb"))
+            plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), "table")
             if recode:
-                with copy.open("w", encoding="utf-8", newline="\n") as text:
-                    shutil.copyfileobj(TextIOWrapper(original, encoding or "utf-8-sig"), text)
-            else:
-                with copy.open("wb") as binary:
-                    shutil.copyfileobj(original, binary)
-        with plain_file(copy) as checked:
-            yield checked
+                content = TextIOWrapper(content, encoding or "utf-8-sig")
+            with (
+                plain.open("w", encoding="utf-8", newline="")
+                if recode
+                else plain.open("wb") as copy
+            ):
+                shutil.copyfileobj(content, copy)
+        needed = _MEMORY_PER_FILE_BYTE * plain.stat().st_size
+        require_memory(needed, torch.device("cpu"), f"reading {path}", "use fewer rows or columns")
+        yield plain
 
 
 def first_lines(path: Path) -> list[str]:

@@ -76,7 +76,10 @@ def _merged(rows: Interactions, keep: Keep) -> Interactions:
     kept = torch.from_numpy(~pd.Index(pairs).isin(repeated))
     rivals = (~kept).nonzero().squeeze(1)
     kept[rivals] = rows.take(rivals).distinct_mask(keep)
-    return rows.take(kept.nonzero().squeeze(1)).compact()
+    rows = rows.take(kept.nonzero().squeeze(1))
+    users, user_ids = _number(rows.users.numpy(), rows.user_ids)
+    items, item_ids = _number(rows.items.numpy(), rows.item_ids)
+    return Interactions(users, items, user_ids, item_ids, rows.times, rows.values)
 
 
 def read_titles(
@@ -136,9 +139,12 @@ def number_rows(table: Table) -> tuple[Interactions, np.ndarray | slice, dict[st
 
 def _number(codes: np.ndarray, texts: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
     """Number ids from 1 as they first appear. Codes with the same text are one id."""
-    codes, order = pd.factorize(codes, size_hint=len(texts))
+    first = np.full(len(texts), len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    order = first.argsort()[: np.count_nonzero(first < len(codes))]
     numbers, ids = pd.factorize(texts[order])
-    return torch.from_numpy((numbers + 1).take(codes)), padded_ids(ids)
+    first[order] = numbers + 1
+    return torch.from_numpy(first.take(codes)), padded_ids(ids)
 
 
 def summarize(

@@ -204,7 +204,7 @@ def _load_delimited(
         return Table(cells, {"user": "column 1", "item": "the other columns"}, untyped=True)
     rows = header.split(lines[:1000], separator)
     layout, skip = header.find_layout(rows, choices, options.header)
-    file = Delimited(path, separator, len(layout.names), skip)
+    file = Delimited(path, separator, len(layout.names), skip, _numeric(options))
     quotings: Sequence[Quoting] = get_args(Quoting)
     if options.quoting:
         quotings = [options.quoting]
@@ -213,8 +213,8 @@ def _load_delimited(
     elif lines[max(skip - 1, 0)].startswith('"'):
         quotings = ["double", "backslash"]
     if separator == " " and quotings == ["none"]:
-        cells = file.read_aligned(layout.positions, _numeric(options))
+        cells = file.read_aligned(layout.positions)
     else:
-        cells = file.read(layout.positions, _numeric(options), quotings)
+        cells = file.read(layout.positions, quotings)
     skipped = sum(len(row) >= file.width and all(row) for row in rows[: max(skip - 1, 0)])
     return Table(cells, layout.chosen, untyped=True, skipped=skipped)

@@ -18,7 +18,7 @@ _ROUNDED_FROM = 1e11  # spreadsheets cut longer numbers down to 1.23457E+11
 def distinct(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Return a code for each cell, -1 for a missing one, and the value of each code."""
     if column.dtype == "category":
-        return column.cat.codes.to_numpy(), np.asarray(column.cat.categories)
+        return column.cat.codes.to_numpy(np.intp), np.asarray(column.cat.categories)
     codes, values = pd.factorize(column)
     return codes, np.asarray(values)
 
