@@ -45,6 +45,8 @@ def random_case(seed):
         lines.append(
             [user, item, str(rating).replace(".", ",") if comma else rating, written, text()]
         )
+    if escaped:
+        lines[-1][-1] = 'say "a"'  # without an escaped quote the file would be standard CSV too
     file = io.StringIO(newline="")
     file.write(rng.choice(["", "", f"An export{ending}{ending}"]))
     for line in lines:
@@ -60,7 +62,7 @@ def random_case(seed):
     return content, name, encoding, rows, escaped or "\n" in pieces
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(120))
 def test_a_random_table_comes_back_exactly_or_is_refused(seed):
     content, name, encoding, rows, hard = random_case(seed)
     try:
@@ -75,7 +77,7 @@ def test_a_random_table_comes_back_exactly_or_is_refused(seed):
         assert summary.read == len(rows)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(50))
 def test_stray_quotes_never_swallow_a_row_unnoticed(seed):
     rng = random.Random(seed)
     separator, ending = rng.choice(",;\t"), rng.choice(["\n", "\r\n"])

@@ -62,6 +62,9 @@ def test_polars_and_arrow_tables():
     coded = frame.with_columns(polars.col("user").cast(polars.Categorical))
     for source in (frame, frame.lazy(), coded, pyarrow.table(columns)):
         assert rows_of(source) == ROWS
+    lists = pyarrow.table({"user": [1], "item": [[8, 9]]})
+    for source in (lists, lists.to_pandas(types_mapper=pd.ArrowDtype)):
+        assert rows_of(source) == [("1", "8"), ("1", "9")]
 
 
 def test_frames_and_matrices_give_text_ids():
@@ -120,7 +123,7 @@ def test_a_json_key_may_first_appear_late():
 def test_a_typed_list_is_a_row_for_each_item():
     lines = '{"user": 1, "item": [8, 9]}\n{"user": 2, "item": []}\n{"user": 3, "item": [9]}\n'
     frame = pd.DataFrame({"user": [1, 2, 3], "item": [[8, 9], [], np.array([9])]})
-    name = parquet("FROM (VALUES (1, [8, 9]), (2, []), (3, [9])) t(user, item)")
+    name = parquet("FROM (VALUES (1, [8, 9]), (2, [NULL]), (3, [9])) t(user, item)")
     for source in (saved(lines, "t.jsonl"), frame, name):
         assert rows_of(source) == [("1", "8"), ("1", "9"), ("3", "9")]
         assert summary_of(source).left_out == {"without an item": 1}

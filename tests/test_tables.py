@@ -210,6 +210,10 @@ def test_positions_keep_the_other_columns_and_never_take_a_header_for_data():
         ("A9", "B1", 5, 14e8)
     ]
     assert rows_of(saved("a,b,1400000000\n"), **PAIR) == [("a", "b", 14e8)]
+    assert len(rows_of(saved("ann,x,NA\nann,y,4\n"), **PAIR)) == 2
+    with pytest.raises(ValueError, match="--header"):
+        rows_of(saved("ann,B07\nbob,15\nbob,16\n"), **PAIR)
+    assert rows_of(saved("who,what,mark\nann,x,4\n"), **PAIR) == [("ann", "x")]
     name = saved("cust,prod\nann,jazz\nbob,rock\n")
     with pytest.raises(ValueError, match="--header"):
         rows_of(name, **PAIR)

@@ -142,7 +142,7 @@ class Delimited:
             return (
                 UnicodeError()
                 if "Invalid unicode" in error
-                else ValueError(error.split("\nPos")[0])
+                else ValueError(re.sub("Original Line:.*", "", error).split("Possible")[0])
             )
         return ValueError(f"{cause}: mend it, or set --quoting to double, backslash or none")
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from .roles import REQUIRED, Choices, Layout, candidates, from_names, is_position, show
+from .values import BLANKS
 
 Rows = Sequence[Sequence[str]]
 
@@ -67,13 +68,14 @@ def _roles_named(row: Sequence[str], choices: Choices) -> int:
 
 def _is_header(first: Sequence[str], later: Rows, choices: Choices) -> bool:
     """Tell a header of unknown names from data: it has no numbers, and does not come again."""
-    is_number = [bool(re.fullmatch(_NUMBER, cell)) for cell in first]
+    is_number = [bool(re.fullmatch(f"{_NUMBER}|{_ID}", cell)) for cell in first]
     heads_numbers = any(
-        cell and not is_number[at] and _mostly(_NUMBER, later, at) for at, cell in enumerate(first)
+        cell.lower() not in BLANKS and not is_number[at] and _mostly(_NUMBER, later, at)
+        for at, cell in enumerate(first)
     )
     labels = list(first[not first[0] :])
     counts_columns = len(first) > 2 and labels == [str(n) for n in range(len(labels))]  # as pandas
-    if heads_numbers and not any(is_number):
+    if heads_numbers and not re.search(r"\d", "".join(first)):
         return True
     if not (heads_numbers or counts_columns):
         if any(is_number) or any(row[at] == first[at] for row in later for at in (0, 1)):
@@ -84,7 +86,7 @@ def _is_header(first: Sequence[str], later: Rows, choices: Choices) -> bool:
 
 
 def _mostly(pattern: str, rows: Rows, at: int) -> bool:
-    cells = [row[at] for row in rows if len(row) > at and row[at] not in ("", "NA", "nan")]
+    cells = [row[at] for row in rows if len(row) > at and row[at].lower() not in BLANKS]
     return sum(bool(re.fullmatch(pattern, cell)) for cell in cells) > 0.9 * len(cells)
 
 

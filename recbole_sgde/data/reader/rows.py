@@ -46,13 +46,8 @@ def read_interactions(
     table = load(source, {role: getattr(options, f"{role}_column") for role in _ROLES}, options)
     with naming(source) if isinstance(source, str | os.PathLike) else nullcontext():
         rows, usable, left_out = number_rows(table)
-        cells, names = (
-            {
-                role: table.cells[role].iloc[usable]
-                for role in table.cells.keys() - {"user", "item"}
-            },
-            dict(table.names),
-        )
+        names = dict(table.names)
+        cells = {role: table.cells[role].iloc[usable] for role in names.keys() - {"user", "item"}}
         if "rating" in cells:
             rows = replace(rows, values=torch.from_numpy(parse_ratings(cells["rating"])))
         if "time" in cells:
@@ -115,7 +110,7 @@ def number_rows(table: Table) -> tuple[Interactions, np.ndarray | slice, dict[st
         complete = ~(is_header | rows_with("user", "") | rows_with("item", ""))
         for role in codes:
             used = np.zeros(len(texts[role]), dtype=bool)
-            used[codes[role][complete]] = True
+            used[codes[role] if complete.all() else codes[role][complete]] = True
             texts[role][used] = whole_numbers(texts[role][used].tolist())
 
     no_user, no_item = rows_with("user", ""), rows_with("item", "")

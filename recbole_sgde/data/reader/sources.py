@@ -24,6 +24,8 @@ from .roles import Choices, from_names
 if TYPE_CHECKING:
     from .database import Cursor
 
+_LISTS = {list, tuple, set, np.ndarray, np.ma.MaskedArray}
+
 
 @runtime_checkable
 class ArrowStream(Protocol):
@@ -181,10 +183,12 @@ def _load_json(path: Path, choices: Choices, options: ReadOptions) -> Table:
 def _flat(table: Table) -> Table:
     """Return a table with a row for each element of a list, and refuse other nested values."""
     cells = {role: column.reset_index(drop=True) for role, column in table.cells.items()}
-    kinds = {role: set(map(type, cells[role])) for role in cells if cells[role].dtype == object}
-    if lists := [role for role in kinds if kinds[role] & {list, tuple, set, np.ndarray}]:
-        exploded = pd.DataFrame(cells).explode(lists)
-        return _flat(Table(dict(exploded.items()), table.names))
+    objects = [role for role in cells if cells[role].dtype.kind == "O"]
+    kinds = {r: set(map(type, cells[r])) for r in objects if cells[r].dtype != "category"}
+    if lists := [role for role in kinds if kinds[role] & _LISTS]:
+        for role in lists:  # as a list, a masked array has None for its gaps
+            cells[role] = cells[role].map(lambda c: c.tolist() if isinstance(c, np.ndarray) else c)
+        return _flat(Table(dict(pd.DataFrame(cells).explode(lists).items()), table.names))
     if nested := [table.names[role] for role in kinds if dict in kinds[role]]:
         raise ValueError(
             f"the column {nested[0]!r} holds nested values: save a record for each row, "
