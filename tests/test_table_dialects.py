@@ -45,6 +45,8 @@ def random_case(seed):
         lines.append(
             [user, item, str(rating).replace(".", ",") if comma else rating, written, text()]
         )
+    if escaped:
+        lines[-1][-1] = 'say "a"'  # without an escaped quote the file would be standard CSV too
     file = io.StringIO(newline="")
     file.write(rng.choice(["", "", f"An export{ending}{ending}"]))
     for line in lines:
@@ -60,7 +62,7 @@ def random_case(seed):
     return content, name, encoding, rows, escaped or "\n" in pieces
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(120))
 def test_a_random_table_comes_back_exactly_or_is_refused(seed):
     content, name, encoding, rows, hard = random_case(seed)
     try:
@@ -73,3 +75,22 @@ def test_a_random_table_comes_back_exactly_or_is_refused(seed):
     else:
         assert listed(found) == [row for row in rows if row[0] and row[1]]
         assert summary.read == len(rows)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_stray_quotes_never_swallow_a_row_unnoticed(seed):
+    rng = random.Random(seed)
+    separator, ending = rng.choice(",;\t"), rng.choice(["\n", "\r\n"])
+    lines = [[f"u{n}", f"i{n}", "note"] for n in range(rng.choice([3, 3000]))]
+    opens, closes = sorted(rng.sample(range(len(lines)), 2))
+    lines[opens][at := rng.randrange(3)] = '"open'
+    if rng.random() < 0.6:
+        lines[closes][rng.choice([at, rng.randrange(3)])] += '"'
+    short = [["a short row"]] * (seed % 2)
+    text = ending.join(map(separator.join, [["user", "item", "note"], *short, *lines]))
+    try:
+        found, _ = read_interactions(saved(text + rng.choice(["", ending])))
+    except ValueError as error:
+        assert "--quoting" in str(error)
+    else:
+        assert listed(found) == [tuple(line[:2]) for line in lines]

@@ -46,13 +46,8 @@ def read_interactions(
     table = load(source, {role: getattr(options, f"{role}_column") for role in _ROLES}, options)
     with naming(source) if isinstance(source, str | os.PathLike) else nullcontext():
         rows, usable, left_out = number_rows(table)
-        cells, names = (
-            {
-                role: table.cells[role].iloc[usable]
-                for role in table.cells.keys() - {"user", "item"}
-            },
-            dict(table.names),
-        )
+        names = dict(table.names)
+        cells = {role: table.cells[role].iloc[usable] for role in names.keys() - {"user", "item"}}
         if "rating" in cells:
             rows = replace(rows, values=torch.from_numpy(parse_ratings(cells["rating"])))
         if "time" in cells:
@@ -76,7 +71,10 @@ def _merged(rows: Interactions, keep: Keep) -> Interactions:
     kept = torch.from_numpy(~pd.Index(pairs).isin(repeated))
     rivals = (~kept).nonzero().squeeze(1)
     kept[rivals] = rows.take(rivals).distinct_mask(keep)
-    return rows.take(kept.nonzero().squeeze(1)).compact()
+    rows = rows.take(kept.nonzero().squeeze(1))
+    users, user_ids = _number(rows.users.numpy(), rows.user_ids)
+    items, item_ids = _number(rows.items.numpy(), rows.item_ids)
+    return Interactions(users, items, user_ids, item_ids, rows.times, rows.values)
 
 
 def read_titles(
@@ -112,7 +110,7 @@ def number_rows(table: Table) -> tuple[Interactions, np.ndarray | slice, dict[st
         complete = ~(is_header | rows_with("user", "") | rows_with("item", ""))
         for role in codes:
             used = np.zeros(len(texts[role]), dtype=bool)
-            used[codes[role][complete]] = True
+            used[codes[role] if complete.all() else codes[role][complete]] = True
             texts[role][used] = whole_numbers(texts[role][used].tolist())
 
     no_user, no_item = rows_with("user", ""), rows_with("item", "")
@@ -136,9 +134,12 @@ def number_rows(table: Table) -> tuple[Interactions, np.ndarray | slice, dict[st
 
 def _number(codes: np.ndarray, texts: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
     """Number ids from 1 as they first appear. Codes with the same text are one id."""
-    codes, order = pd.factorize(codes, size_hint=len(texts))
+    first = np.full(len(texts), len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    order = first.argsort()[: np.count_nonzero(first < len(codes))]
     numbers, ids = pd.factorize(texts[order])
-    return torch.from_numpy((numbers + 1).take(codes)), padded_ids(ids)
+    first[order] = numbers + 1
+    return torch.from_numpy(first.take(codes)), padded_ids(ids)
 
 
 def summarize(

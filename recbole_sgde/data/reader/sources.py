@@ -24,6 +24,8 @@ from .roles import Choices, from_names
 if TYPE_CHECKING:
     from .database import Cursor
 
+_LISTS = {list, tuple, set, np.ndarray, np.ma.MaskedArray}
+
 
 @runtime_checkable
 class ArrowStream(Protocol):
@@ -181,10 +183,12 @@ def _load_json(path: Path, choices: Choices, options: ReadOptions) -> Table:
 def _flat(table: Table) -> Table:
     """Return a table with a row for each element of a list, and refuse other nested values."""
     cells = {role: column.reset_index(drop=True) for role, column in table.cells.items()}
-    kinds = {role: set(map(type, cells[role])) for role in cells if cells[role].dtype == object}
-    if lists := [role for role in kinds if kinds[role] & {list, tuple, set, np.ndarray}]:
-        exploded = pd.DataFrame(cells).explode(lists)
-        return _flat(Table(dict(exploded.items()), table.names))
+    objects = [role for role in cells if cells[role].dtype.kind == "O"]
+    kinds = {r: set(map(type, cells[r])) for r in objects if cells[r].dtype != "category"}
+    if lists := [role for role in kinds if kinds[role] & _LISTS]:
+        for role in lists:  # as a list, a masked array has None for its gaps
+            cells[role] = cells[role].map(lambda c: c.tolist() if isinstance(c, np.ndarray) else c)
+        return _flat(Table(dict(pd.DataFrame(cells).explode(lists).items()), table.names))
     if nested := [table.names[role] for role in kinds if dict in kinds[role]]:
         raise ValueError(
             f"the column {nested[0]!r} holds nested values: save a record for each row, "
@@ -204,7 +208,7 @@ def _load_delimited(
         return Table(cells, {"user": "column 1", "item": "the other columns"}, untyped=True)
     rows = header.split(lines[:1000], separator)
     layout, skip = header.find_layout(rows, choices, options.header)
-    file = Delimited(path, separator, len(layout.names), skip)
+    file = Delimited(path, separator, len(layout.names), skip, _numeric(options))
     quotings: Sequence[Quoting] = get_args(Quoting)
     if options.quoting:
         quotings = [options.quoting]
@@ -213,8 +217,8 @@ def _load_delimited(
     elif lines[max(skip - 1, 0)].startswith('"'):
         quotings = ["double", "backslash"]
     if separator == " " and quotings == ["none"]:
-        cells = file.read_aligned(layout.positions, _numeric(options))
+        cells = file.read_aligned(layout.positions)
     else:
-        cells = file.read(layout.positions, _numeric(options), quotings)
+        cells = file.read(layout.positions, quotings)
     skipped = sum(len(row) >= file.width and all(row) for row in rows[: max(skip - 1, 0)])
     return Table(cells, layout.chosen, untyped=True, skipped=skipped)
