@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
-from support import QUICK, configure
+from support import QUICK, configure, split
 
 from recbole_sgde import Recommender, top_k, truncated_svd
-from recbole_sgde.experiments.run import run_experiment
+from recbole_sgde.experiments.run import new_trainer, run_experiment
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu")]
 
@@ -44,3 +44,17 @@ def test_a_model_saved_on_one_device_loads_on_the_other(name, fit_on_gpu, rows):
     np.testing.assert_allclose(
         loaded.recommend()["score"], fitted.recommend()["score"], rtol=1e-3, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("name", ["SGDE", "CSGDE", "GDE", "GCNE"])
+def test_an_epoch_under_adam_meets_the_host_no_more_for_more_batches(name, toy, simulated):
+    def meetings(batch_size):
+        config, train, _, _ = split(name, learner="adam", train_batch_size=batch_size)
+        trainer = new_trainer(config, train)
+        trainer._checked_epoch(train, 0)
+        simulated.reset()
+        trainer._checked_epoch(train, 1)
+        return simulated.waits, simulated.copies
+
+    assert meetings(100) == meetings(1000)
+    print(meetings(100))

@@ -1,3 +1,5 @@
 OPT = {}
+
+
 def X(name, default):
     return OPT.get(name, default)

@@ -115,7 +115,12 @@ def prior(index: Arrays) -> Tensor:
 def shortlist(index: Arrays, query: Query, length: int) -> Shortlist:
     """Return up to `length` candidates for each history, none of them its own."""
     batch = query.batch
-    voters = {"neighbors": X("L", 64), "next": X("Ln", 4), "later": X("Ll", 16), "earlier": X("Le", 8)}
+    voters = {
+        "neighbors": X("L", 64),
+        "next": X("Ln", 4),
+        "later": X("Ll", 16),
+        "earlier": X("Le", 8),
+    }
     votes = {
         name: _votes(index, name, batch.items[:, :count], query.views[:, :, :count])
         for name, count in voters.items()
@@ -123,12 +128,22 @@ def shortlist(index: Arrays, query: Query, length: int) -> Shortlist:
     }
     if X("P", 32):
         votes["peers"] = _peer_votes(index, query)
-    items, sums, scores = _best(index, batch, [_mixed(index, *v) for v in votes.items()], max(length, 400))
+    items, sums, scores = _best(
+        index, batch, [_mixed(index, *v) for v in votes.items()], max(length, 400)
+    )
     seeds = X("seeds", 24)
-    hop = votes["second_hop"] = _votes(index, "neighbors", items[:, :seeds], scores[:, None, :seeds], X("K2", 50))
+    hop = votes["second_hop"] = _votes(
+        index, "neighbors", items[:, :seeds], scores[:, None, :seeds], X("K2", 50)
+    )
     head = head_votes(index, query, index["head.vectors"])
-    votes["head"] = Votes(index["head"].expand(len(head), 1, -1), head[:, None], torch.ones_like(head[:, :1, None]))
-    pools = [(items, sums), _mixed(index, "second_hop", hop), (votes["head"].items[:, 0], mixed_head(index, head))]
+    votes["head"] = Votes(
+        index["head"].expand(len(head), 1, -1), head[:, None], torch.ones_like(head[:, :1, None])
+    )
+    pools = [
+        (items, sums),
+        _mixed(index, "second_hop", hop),
+        (votes["head"].items[:, 0], mixed_head(index, head)),
+    ]
     items, _, scores = _best(index, batch, pools, length)
     return Shortlist(query, items, scores, votes)
 
@@ -157,7 +172,9 @@ def _gains(index: Arrays, name: str) -> Tensor | float:
     return index.get(f"mix.{name}", 0.3)
 
 
-def _votes(index: Arrays, table: str, voters: Tensor, views: Tensor, width: int | None = None) -> Votes:
+def _votes(
+    index: Arrays, table: str, voters: Tensor, views: Tensor, width: int | None = None
+) -> Votes:
     """Look up the voters' lists, and scale each view so that no item can sum to more than 1."""
     items = torch.embedding(index[f"{table}.ids"][:, :width], voters).long()
     weights = torch.embedding(index[f"{table}.weights"][:, :width], voters)
@@ -167,7 +184,10 @@ def _votes(index: Arrays, table: str, voters: Tensor, views: Tensor, width: int 
 
 def _peer_votes(index: Arrays, query: Query) -> Votes:
     """Return the votes of the users who share most of a history's items."""
-    voters, view = query.batch.items[:, :X("Lu", 32)], query.views[:, min(3, query.views.shape[1] - 1), :X("Lu", 32), None]
+    voters, view = (
+        query.batch.items[:, : X("Lu", 32)],
+        query.views[:, min(3, query.views.shape[1] - 1), : X("Lu", 32), None],
+    )
     users = torch.embedding(index["users.ids"], voters).flatten(1).long()
     weights = (torch.embedding(index["users.weights"], voters) * view).flatten(1)
     sums = sum_by_id(users, weights, users[:, :0], len(index["peers.ids"]))
@@ -176,7 +196,9 @@ def _peer_votes(index: Arrays, query: Query) -> Votes:
     closeness = sums.gather(1, columns)
     # The closest of all is often the user, whose own items will not count.
     closeness = (closeness / closeness[:, 1:2].clamp(min=1e-6)).clamp_(max=1)
-    return _votes(index, "peers", users.gather(1, columns), torch.stack([closeness, closeness**3], 1))
+    return _votes(
+        index, "peers", users.gather(1, columns), torch.stack([closeness, closeness**3], 1)
+    )
 
 
 def _mixed(index: Arrays, name: str, votes: Votes) -> tuple[Tensor, Tensor]:

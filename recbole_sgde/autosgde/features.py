@@ -56,7 +56,9 @@ def _votes(name: str, strongest: bool, index: Arrays, lists: Shortlist) -> Tenso
     sums = (lists.votes[name].views @ similarities).transpose(0, 1)
     parts = [(sums + 1e-3).log_(), (sums / (sums.amax(2, keepdim=True) + TINY)).sqrt_()]
     if strongest:  # a sum drowns the one item that a candidate nearly always goes with
-        parts.append(torch.stack([similarities.amax(1) + 1e-3, similarities.sign().sum(1) + 1]).log_())
+        parts.append(
+            torch.stack([similarities.amax(1) + 1e-3, similarities.sign().sum(1) + 1]).log_()
+        )
     return torch.cat(parts)
 
 
@@ -65,12 +67,23 @@ def _reverse(index: Arrays, lists: Shortlist) -> Tensor:
     owned, scores = lists.query.batch.items[:, :2048], lists.scores
     ids = torch.embedding(index["neighbors.ids"][:, : X("Kr", 48)], lists.items)
     weights = torch.embedding(index["neighbors.weights"][:, : X("Kr", 48)], lists.items)
-    places = places_in(torch.cat([lists.items, owned], 1), ids.flatten(1).long(), len(index["items"]))
+    places = places_in(
+        torch.cat([lists.items, owned], 1), ids.flatten(1).long(), len(index["items"])
+    )
     direct = weights * (places > scores.shape[1]).view_as(weights)
     relative = pad(scores / (scores[:, :1] + TINY), (1, owned.shape[1]))
     second = (weights * relative.gather(1, places).view_as(weights)).sum(2)
     total, sums = weights.sum(2) + 1e-6, direct.sum(2)
-    return torch.stack([sums / total + 0.01, sums + 1e-3, direct.amax(2) + 1e-3, second / total + 1e-3, total + 1e-3, weights[:, :, 0] + 1e-3]).log_()
+    return torch.stack(
+        [
+            sums / total + 0.01,
+            sums + 1e-3,
+            direct.amax(2) + 1e-3,
+            second / total + 1e-3,
+            total + 1e-3,
+            weights[:, :, 0] + 1e-3,
+        ]
+    ).log_()
 
 
 def _fans(index: Arrays, lists: Shortlist) -> Tensor:
@@ -85,7 +98,9 @@ def _fans(index: Arrays, lists: Shortlist) -> Tensor:
     b = close.pow(3).sum(2) / n
     c = close.amax(2)
     x = torch.stack([a, b, c])
-    return torch.cat([(x / (x.mean(2, keepdim=True) + TINY) + 0.02).log(), ((close > 0).sum(2) / n)[None]])
+    return torch.cat(
+        [(x / (x.mean(2, keepdim=True) + TINY) + 0.02).log(), ((close > 0).sum(2) / n)[None]]
+    )
 
 
 def _nearest(index: Arrays, lists: Shortlist) -> Tensor:
@@ -94,7 +109,9 @@ def _nearest(index: Arrays, lists: Shortlist) -> Tensor:
     probes = torch.embedding(index["fine.vectors"], owned) / (norms[owned][:, :, None] + TINY)
     cos = _products(probes, index["fine.vectors"], lists.items) / (norms[lists.items] + TINY)
     near, count = cos.clamp(min=0).square(), lists.query.batch.lengths.clamp(1, 32)
-    return torch.stack([cos.amax(0), (near.sum(0) / count + 1e-4).log(), (near.pow(4).sum(0) / count + 1e-5).log()])
+    return torch.stack(
+        [cos.amax(0), (near.sum(0) / count + 1e-4).log(), (near.pow(4).sum(0) / count + 1e-5).log()]
+    )
 
 
 def _spectrum(name: str, index: Arrays, lists: Shortlist) -> Tensor:
@@ -113,7 +130,9 @@ def _spectrum(name: str, index: Arrays, lists: Shortlist) -> Tensor:
     sizes = torch.stack(torch.broadcast_tensors(norms + 1e-4, lengths[0] + 1e-6)).log_()
     spreads = totals.square().mean(2, keepdim=True).sqrt_() + TINY
     relative = torch.cat([parts / spreads[0], totals[1:] / spreads[1:]]).mul_(2)
-    return torch.cat([relative.abs().log1p_().copysign_(relative), totals / (norms * lengths + TINY), sizes])
+    return torch.cat(
+        [relative.abs().log1p_().copysign_(relative), totals / (norms * lengths + TINY), sizes]
+    )
 
 
 def _sequence(index: Arrays, lists: Shortlist) -> Tensor:
@@ -131,7 +150,9 @@ def _products(probes: Tensor, vectors: Tensor, items: Tensor) -> Tensor:
     """Return (probes, n, length) products of each history's probes with its candidates' vectors."""
     step = max(1, (1 << 18) // (items.shape[1] * vectors.shape[1])) if items.is_cpu else len(items)
     pairs = zip(probes.split(step), items.split(step), strict=True)
-    return torch.cat([some @ torch.embedding(vectors, own).mT for some, own in pairs]).transpose(0, 1)
+    return torch.cat([some @ torch.embedding(vectors, own).mT for some, own in pairs]).transpose(
+        0, 1
+    )
 
 
 def _audience(index: Arrays, lists: Shortlist) -> Tensor:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
 
 from ..data.interactions import Interactions
 from ..data.splitting import latest_rows
@@ -34,7 +33,9 @@ class Fold:
             items = index["item_codes"][self.hidden.items.to(device)]
             asked, lists = users[users > 0].unique(return_inverse=True)
             targets = Csr.from_pairs(lists, items[users > 0], (len(asked), n_items))
-            return Histories.of(index)[asked], targets.with_values(targets.lengths[targets.rows] ** -X("tp", 0.5))
+            return Histories.of(index)[asked], targets.with_values(
+                targets.lengths[targets.rows] ** -X("tp", 0.5)
+            )
         # Each hidden row is asked for in turn, from all that came before it.
         rows = self.visible.append(self.hidden)
         codes = index["user_codes"].cpu()[rows.users]
@@ -44,7 +45,9 @@ class Fold:
         ahead = torch.arange(1, X("ahead", 3) + 1, device=device)
         lists, steps = (ahead <= counts[:, None]).nonzero().unbind(1)
         items = whole.items[histories.starts[lists] - 1 - steps]
-        return histories, Csr.from_pairs(lists, items, (len(users), n_items), X("ad", 0.3) ** steps.float())
+        return histories, Csr.from_pairs(
+            lists, items, (len(users), n_items), X("ad", 0.3) ** steps.float()
+        )
 
 
 def training_folds(rows: Interactions, task: Task, generator: torch.Generator) -> Iterator[Fold]:

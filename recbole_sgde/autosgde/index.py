@@ -45,7 +45,9 @@ def build_index(
     graph = Csr.from_pairs(users, items, shape, histories.times[1:])
     times, graph = graph.values, graph.with_values(torch.ones_like(graph.values))
     degrees = index["degrees"] = graph.T.lengths.float()
-    size = min(n_components, math.ceil(X("cpe", _COMPONENTS_PER_ROOT_EDGE) * math.sqrt(graph.nnz)), *shape)
+    size = min(
+        n_components, math.ceil(X("cpe", _COMPONENTS_PER_ROOT_EDGE) * math.sqrt(graph.nnz)), *shape
+    )
 
     tables = {"neighbors": co_occurrences(graph, X("K", 100))} | _peers(graph, times, histories)
     if task != "random":
@@ -58,7 +60,9 @@ def build_index(
 
     recent = graph.with_values(0.5 ** ((1 - times) / _EDGE_HALF_LIFE))
     index |= _spectrum("fine", graph, 2.0, size, seed)
-    index |= _spectrum("coarse", recent, 20.0 * float(recent.values.mean()), math.ceil(size / 4), seed)
+    index |= _spectrum(
+        "coarse", recent, 20.0 * float(recent.values.mean()), math.ceil(size / 4), seed
+    )
     index["audience"] = _audience(graph, index)
     if "clock" in index:
         index |= timeline(histories)
@@ -98,7 +102,9 @@ def _peers(graph: Csr, times: Tensor, histories: Histories) -> dict[str, Table]:
     weights = user_scale[users] * item_scale[graph.indices] ** X("pi", 1.0)
     by_item = Csr(graph.T.indptr, users[order], weights[order], graph.shape[0])
     items = histories.items[1:]
-    by_user = Csr(offsets(histories.lengths), items, user_scale[users] * item_scale[items], graph.n_columns)
+    by_user = Csr(
+        offsets(histories.lengths), items, user_scale[users] * item_scale[items], graph.n_columns
+    )
     return {"users": leading(by_item, X("Ku", 32)), "peers": leading(by_user, X("Kp", 64))}
 
 

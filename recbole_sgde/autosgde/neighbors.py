@@ -77,7 +77,9 @@ def transitions(
         others = (own.indices[:, None] + steps).clamp_(0, len(items))
         weights = gains * row_scale[rows][own.rows, None]
         weights *= owners.take(others) == owners[own.indices, None]
-        pairs = Csr(own.indptr * abs(reach), padded.take(others).view(-1), weights.view(-1), len(degrees))
+        pairs = Csr(
+            own.indptr * abs(reach), padded.take(others).view(-1), weights.view(-1), len(degrees)
+        )
         return pairs.to_scipy() @ columns  # the product also sums repeated pairs
 
     return _by_blocks(block, (events.lengths * abs(reach)).cpu().numpy(), width, device)

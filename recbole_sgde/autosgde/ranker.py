@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from ..linalg.dense import dot_rows
 from ._x import X
 from .histories import Arrays
 
@@ -65,7 +64,9 @@ def descend(
     features, offsets, targets = examples
     targets = targets / targets.sum(1).mean()
     batches = torch.randint(len(features), shape, generator=generator, device=features.device)
-    optimizer = torch.optim.AdamW([w.requires_grad_() for w in weights], weight_decay=decay, fused=True)
+    optimizer = torch.optim.AdamW(
+        [w.requires_grad_() for w in weights], weight_decay=decay, fused=True
+    )
     with torch.enable_grad():
         for step, batch in enumerate(batches):
             progress = (step + 0.5) / len(batches)  # a short warm-up, then a straight line to zero
@@ -108,7 +109,9 @@ def fit_ranker(
     n_steps = int(X("sm", 1) * min(max(n_hits // 25, 100), X("steps", 800)))
     decay = X("wd", 1) * min(1.0, _FEW_HITS / n_hits) ** 1.5
     weights = [array for layer in layers for array in layer]
-    descend(weights, logits, examples, (n_steps, members, X("bs", 64)), X("lr", 0.01), decay, generator)
+    descend(
+        weights, logits, examples, (n_steps, members, X("bs", 64)), X("lr", 0.01), decay, generator
+    )
 
     (first, first_bias), (second, second_bias), (third, _) = layers
     first = (first / deviation[:, None]).transpose(0, 1).flatten(1)
@@ -132,5 +135,7 @@ def ranker_logits(arrays: Arrays, features: Mapping[str, Tensor]) -> Tensor:
     inputs = torch.cat(list(features.values()))
     first = torch.cat([arrays[f"ranker.inputs.{name}"] for name in features])
     hidden = torch.addmm(arrays["ranker.first_bias"], inputs.flatten(1).T, first)
-    hidden = torch.addmm(arrays["ranker.second_bias"], silu(hidden, inplace=True), arrays["ranker.second"])
+    hidden = torch.addmm(
+        arrays["ranker.second_bias"], silu(hidden, inplace=True), arrays["ranker.second"]
+    )
     return (silu(hidden, inplace=True) @ arrays["ranker.third"]).view(inputs.shape[1:])

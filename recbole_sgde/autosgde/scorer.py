@@ -1,7 +1,7 @@
 """A fitted AutoSGDE."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -130,7 +130,9 @@ class AutoScorer(Scorer):
             if allowed is not None:
                 usable &= allowed.take(items)
             if banned is not None:
-                usable &= ~banned.contains(torch.arange(len(rows), device=rows.device)[:, None], items)
+                usable &= ~banned.contains(
+                    torch.arange(len(rows), device=rows.device)[:, None], items
+                )
             scores = probabilities.masked_fill(~usable, -math.inf)
             scores, items = _highest(scores, items, k)
             best[rows, : items.shape[1]], found[rows, : items.shape[1]] = scores, items
@@ -143,7 +145,9 @@ class AutoScorer(Scorer):
                 if banned is not None:
                     banned = banned[short]
                     scores[banned.rows, banned.indices] = -math.inf
-                scores, items = _highest(scores, torch.arange(scores.shape[1], device=rows.device), k)
+                scores, items = _highest(
+                    scores, torch.arange(scores.shape[1], device=rows.device), k
+                )
                 rows = rows[short]
                 best[rows, : items.shape[1]], found[rows, : items.shape[1]] = scores, items
         return best, found.masked_fill_(best == -math.inf, NO_ITEM)

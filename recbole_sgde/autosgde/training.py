@@ -15,8 +15,8 @@ from .features import GROUPS, available_groups, build_features
 from .folds import training_folds
 from .histories import Arrays, Histories
 from .index import build_index
-from .pooling import places_in
 from .neighbors import leading
+from .pooling import places_in
 from .ranker import Examples, descend, fit_ranker, sample_examples
 from .scorer import AutoScorer
 from .settings import AutoSettings, Task
@@ -55,7 +55,9 @@ def fit(
     if reuse is not None and task in X("reuse", ["random"]):
         learned = {k: v for k, v in reuse.arrays().items() if k.startswith(("mix.", "ranker."))}
     else:
-        learned = _learn(rows.take(rows.distinct_mask("first")), task, settings, seed, device, without, index)
+        learned = _learn(
+            rows.take(rows.distinct_mask("first")), task, settings, seed, device, without, index
+        )
     index |= even_mix(index) | learned
     index["prior"] = prior(index)
     index["shortlist_size"] = torch.tensor(settings.shortlist_size, device=device)
@@ -87,14 +89,16 @@ def _learn(
         histories, targets = histories[some], targets[some]
         index |= even_mix(index)
         index["prior"] = prior(index)
-        mix = mix or _fit_mix(index, histories[:X("mixn", 1500)], targets, generator)
+        mix = mix or _fit_mix(index, histories[: X("mixn", 1500)], targets, generator)
         index |= mix
         index["prior"] = prior(index)
         for lists, hits in _lists_with_hits(index, histories, targets, settings.shortlist_size):
             features = build_features(index, lists, groups)
             sizes = {name: len(values) for name, values in features.items()}
             stacked = torch.cat(list(features.values()))
-            parts.append(sample_examples(stacked, lists.items > 0, hits, X("sample", 48), generator))
+            parts.append(
+                sample_examples(stacked, lists.items > 0, hits, X("sample", 48), generator)
+            )
         room -= len(some)
         if room < X("room", 0.4) * settings.n_training_lists:
             break

@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from .histories import Arrays, Histories
 
@@ -21,11 +20,19 @@ def timeline(histories: Histories) -> dict[str, Tensor]:
     counts = times.new_empty(len(keys), len(rates))
     for column, half_life in enumerate(HALF_LIVES):
         # Each item's exponents dwarf those before it, so one running sum serves all items.
-        exponents = ((keys >> 32) * 40 + (keys & 0xFFFFFFFF).double() / _TICKS * math.log(2) / half_life
-                     + (keys >> 32).double() / half_life)
+        exponents = (
+            (keys >> 32) * 40
+            + (keys & 0xFFFFFFFF).double() / _TICKS * math.log(2) / half_life
+            + (keys >> 32).double() / half_life
+        )
         counts[:, column] = exponents.logcumsumexp(0) - exponents
     starts = torch.searchsorted(keys, torch.arange(int(items.max()) + 1, device=keys.device) << 32)
-    return {"trend.keys": keys, "trend.counts": counts, "trend.rates": rates, "trend.starts": starts}
+    return {
+        "trend.keys": keys,
+        "trend.counts": counts,
+        "trend.rates": rates,
+        "trend.starts": starts,
+    }
 
 
 def rows_so_far(index: Arrays, items: Tensor, moments: Tensor) -> Tensor:
@@ -45,7 +52,9 @@ def trend(index: Arrays, items: Tensor, moments: Tensor) -> Tensor:
     ages = moments - (keys.take(torch.stack([first, last])) & 0xFFFFFFFF) / _TICKS
     ages = ages.clamp_(min=0).mul_(seen)
     decayed = torch.embedding(index["trend.counts"], last).movedim(-1, 0)
-    decayed = (decayed - index["trend.rates"].view(-1, *[1] * items.dim()) * ages[1]).clamp_(min=-20).exp_() * seen
+    decayed = (decayed - index["trend.rates"].view(-1, *[1] * items.dim()) * ages[1]).clamp_(
+        min=-20
+    ).exp_() * seen
     return torch.cat([decayed + 0.1, count[None] + 0.5, ages + 1e-3]).log_()
 
 

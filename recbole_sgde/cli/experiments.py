@@ -3,11 +3,10 @@
 import json
 from argparse import Namespace
 
-from recbole.utils import init_logger
 from tabulate import tabulate
 
 from ..data.files import write_text
-from ..distributed.launch import is_main_process, join_processes
+from ..distributed.launch import is_main_process, join_processes, process_count
 from ..experiments.compare import compare as compare_models
 from ..experiments.run import run_experiment
 from ..experiments.tune import tune as tune_model
@@ -35,14 +34,14 @@ def run(options: Namespace, settings: Settings) -> None:
         config = RunConfig(model, dataset, options.config_files, settings | own | quiet)
         if own:
             require_shareable(config)
-        if is_main:
-            init_logger(config)
         sources = setting_sources(config, options.config_files, settings)
         lines = [(key, str(config[key]), source) for key, source in sources.items()]
         print(tabulate(lines, ["Setting", "Value", "From"], disable_numparse=True), flush=True)
         result, _ = run_experiment(config, saved=is_main, verbose=is_main)
     if is_main and options.result_file:
-        write_text(options.result_file, json.dumps(result, indent=1))
+        write_text(
+            options.result_file, json.dumps(result | {"processes": process_count()}, indent=1)
+        )
 
     valid, test = result["best_valid_result"] or {}, result["test_result"] or {}
     metrics = [(name, valid.get(name), test.get(name)) for name in {**valid, **test}]

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
+from typing import Any
 
 import torch.distributed
 
@@ -26,7 +27,7 @@ def is_main_process() -> bool:
 
 
 @contextmanager
-def join_processes(given: Mapping[str, object]) -> Iterator[dict[str, object]]:
+def join_processes(given: Mapping[str, object]) -> Iterator[dict[str, Any]]:
     """Make the launcher's processes the current group. Inside, a slow write keeps all waiting.
 
     Args:

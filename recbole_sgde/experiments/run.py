@@ -11,12 +11,11 @@ from typing import Any
 from recbole.config import Config
 from recbole.data import create_dataset
 from recbole.data.dataset import Dataset
-from recbole.utils import get_trainer, init_seed
+from recbole.utils import get_trainer, init_logger, init_seed
 from recbole.utils.argument_list import dataset_arguments
 
 from .. import __version__
 from ..data.splitting import TIME_PROTOCOLS
-from ..distributed.group import current_group
 from ..plugin import properties
 from ..plugin.config import RunConfig
 from ..plugin.loaders import rows_of
@@ -71,6 +70,8 @@ def run_experiment(
     Returns:
         RecBole's result dictionary, with the settings, versions and stage times; and the trainer.
     """
+    if verbose:
+        init_logger(config)
     start = time.perf_counter()
     dataset = create_dataset(config)
     train, valid, test = dataset.build()
@@ -98,7 +99,6 @@ def run_experiment(
         "curve": trainer.curve,
         "checkpoint": trainer.saved_model_file if saved else None,
         "seconds": {"load": loading, **trainer.seconds, "total": time.perf_counter() - start},
-        "processes": current_group().size,
         "settings": settings_of(config) | {"learning_rate": trainer.learning_rate},
         "versions": versions(),
     }

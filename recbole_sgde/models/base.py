@@ -74,7 +74,7 @@ class GraphRecommender(GeneralRecommender):
         """Return a model on its device: restored from a state, or helped by an earlier fit."""
         # RecBole fixes the arguments of `__init__`, so these are in place before it runs.
         model = cls.__new__(cls)
-        vars(model).update(saved_state=saved_state, warm_start=warm_start)
+        model.__dict__.update(saved_state=saved_state, warm_start=warm_start)
         cls.__init__(model, config, dataset)
         del model.saved_state, model.warm_start
         if saved_state:
@@ -144,12 +144,12 @@ class GraphRecommender(GeneralRecommender):
         return batch[self.USER_ID], batch[self.ITEM_ID], batch[self.NEG_ITEM_ID]
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: object) -> None:
-        saved = state.get(prefix + "fingerprint", self.fingerprint)
-        if saved.tolist() != self.fingerprint.tolist():
+        saved = state.get(prefix + "fingerprint")
+        if saved is not None and saved.tolist() != self.fingerprint.tolist():
             raise ValueError("the checkpoint was trained on other data than this model was given")
         for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
-                del vars(self)[name]
+                del self.__dict__[name]
         super()._load_from_state_dict(state, prefix, *args)
 
 
@@ -180,7 +180,7 @@ class FactorRecommender(GraphRecommender):
 
     def train(self, mode: bool = True) -> Self:
         if mode or self.training:
-            vars(self).pop("scorer", None)
+            self.__dict__.pop("scorer", None)
         return super().train(mode)
 
     def predict(self, interaction: Batch) -> Tensor:

@@ -91,7 +91,7 @@ def read_settings(file: FilePath) -> dict[str, Any]:
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the layers as one, in which later ones win. Setting one of `eval_args` keeps the others."""
+    """Return the layers as one. Later ones win, but one key of `eval_args` keeps the others."""
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():

@@ -193,7 +193,7 @@ class InteractionDataset(LoadedDataset):
         if self.time_field in self.inter_feat:
             columns[self.time_field] = self.inter_feat[self.time_field][order]
         elif rows.times is not None:
-            columns[self.time_field] = rows.times.nan_to_num(rows.times.nanmean()).float()
+            columns[self.time_field] = rows.times.nan_to_num(float(rows.times.nanmean())).float()
         numbered = self.copy(None)
         numbered._view(rows, columns)
         for step in ("_change_feat_format", "_drop_unused_col", "shuffle", "sort"):

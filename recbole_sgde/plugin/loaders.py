@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
+from typing import TypeAlias
 
 import numpy as np
 import recbole.data.utils as data_utils
@@ -16,7 +17,7 @@ from .dataset import InteractionDataset, origins
 from .stock import is_stock_run
 
 PHASES = ["train", "valid", "test"]
-Data = AbstractDataLoader | Dataset
+Data: TypeAlias = AbstractDataLoader | Dataset
 """One of RecBole's loaders, or the part of a dataset that it would load."""
 
 
@@ -131,7 +132,7 @@ def attach_loaders() -> None:
 
         def make(config: Config, dataset: Dataset, sampler: Sampler, shuffle: bool = False) -> Data:
             lazy = stock is FullSortEvalDataLoader or not len(dataset)
-            chosen = LazyFullSortLoader if lazy and getattr(dataset, "earlier", ()) else stock
+            chosen = LazyFullSortLoader if lazy and isinstance(dataset, InteractionDataset) else stock
             return chosen(config, dataset, sampler, shuffle=shuffle)
 
         return make if config in origins and phase != "train" else stock

@@ -65,7 +65,7 @@ class FastTrainer(CheckpointingTrainer):
     def _init_without_side_effects(self, config: Config, model: GeneralRecommender) -> None:
         self.config, self.model, self.logger = config, model, getLogger()
         self.wandblogger = WandbLogger(config)
-        vars(self).update({key: config[key] for key in _COPIED_SETTINGS})
+        self.__dict__.update({key: config[key] for key in _COPIED_SETTINGS})
         if isinstance(model, GraphRecommender):
             self.learning_rate = model.learning_rate
         self.gpu_available = self.device.type == "cuda"
