@@ -11,7 +11,7 @@ from support import ROOT, community_rows, write_inter
 
 from recbole_sgde.cli import main
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = {"recbole-sgde ": [], "python run_recbole_sgde.py ": ["run"]}
 
 

@@ -57,4 +57,3 @@ def test_an_epoch_under_adam_meets_the_host_no_more_for_more_batches(name, toy, 
         return simulated.waits, simulated.copies
 
     assert meetings(100) == meetings(1000)
-    print(meetings(100))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, wait
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import psutil
@@ -76,9 +77,10 @@ class Worker:
 
 
 def _start_worker(parent_id: int) -> None:
-    """Prepare the worker, which imports the package to get here, outside any job's time."""
+    """Prepare the worker, outside any job's time."""
     tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a killed worker leaks
     threading.Thread(target=_exit_with, args=(parent_id,), daemon=True).start()
+    import_module(".compare", __package__)
 
 
 def _exit_with(parent_id: int) -> None:
