@@ -244,6 +244,13 @@ def test_whole_numbers_lose_their_point_and_na_among_them_is_missing():
     assert rows_of(saved("user,item\nNA,1.0\nEU,1.10\n")) == [("NA", "1.0"), ("EU", "1.10")]
 
 
+def test_ids_that_differ_in_few_bytes_stay_apart():
+    ids = [f"shop{a:04}-id-{b:04}" for a in range(40) for b in range(40)]
+    ids += ["\0a", "a", "a\0", "~", "~~~~~~~~", "12345678", "123456789", "éa", "aé"]
+    text = "user,item\n" + "".join(f"u,{item}\n" for item in ids)
+    assert rows_of(saved(text)) == [("u", item) for item in ids]
+
+
 def test_which_repeat_stands():
     name = saved("user,item,rating,time\na,x,1,9\nb,y,2,5\na,x,3,4\nb,y,4,5\n")
     assert rows_of(name) == [("a", "x", 1, 9), ("b", "y", 4, 5)]

@@ -21,8 +21,9 @@ _AS_TEXT = ("hugeint", "uhugeint", "uuid", "blob", "time", "enum")
 _TIMESTAMPS = ("date", "timestamp", "timestamp_s", "timestamp_ns", "timestamp with time zone")
 _CONVERSIONS = {
     # So that no row needs a Python string: short text as its bytes, other text as a negative hash.
+    # DuckDB's hash barely mixes every eighth byte, so a shifted copy is hashed too.
     "key": "CASE WHEN strlen({0}) <= 8 AND {0} BETWEEN ' ' AND '~' THEN encode({0})::BIT::BIGINT "
-    "WHEN {0} != '' THEN -1 - (hash({0}) >> 1)::BIGINT ELSE 0 END",
+    "WHEN {0} != '' THEN -1 - (hash({0}, 'four' || {0}) >> 1)::BIGINT ELSE 0 END",
     "number": "coalesce(try_cast({0} AS DOUBLE), if({0} NOT IN ('NA', ''), 'inf', 'nan')::DOUBLE)",
     "decimal": "if({0} = trunc({0}), {0}::HUGEINT::VARCHAR, {0}::VARCHAR)",
     **dict.fromkeys(_AS_TEXT, "{0}::VARCHAR"),
@@ -80,29 +81,33 @@ def fetch(query: "Relation", numeric: Collection[str] = ()) -> Columns:
     texts = [name for name, kind in kinds.items() if kind == "varchar"]
     kinds |= {name: "number" if name in numeric else "key" for name in texts}
     converted = (_CONVERSIONS.get(kinds[name], "{0}").format(f'"{name}"') for name in kinds)
-    frame = query.project(", ".join(f"{sql} AS c{at}" for at, sql in enumerate(converted))).df()
-    columns = {name: frame[column] for name, column in zip(kinds, frame, strict=True)}
+    result = query.project(", ".join(f"{sql} AS c{at}" for at, sql in enumerate(converted)))
+    arrays = result.fetchnumpy() if len(texts) == len(kinds) else result.df()  # df() keeps NULLs
+    columns = {name: pd.Series(arrays[f"c{at}"], copy=False) for at, name in enumerate(kinds)}
+    columns |= _categories(query, {name: columns[name] for name in texts if name not in numeric})
+    for name in texts:
+        if name in numeric and np.isinf(columns[name]).any():
+            columns[name] = query.project(f'"{name}"').df()[name]
+    return columns
 
-    # Without a hint pandas makes a hash table for every row, which leaves the cache.
-    keys = {
-        name: pd.factorize(columns[name].to_numpy(), size_hint=1)
-        for name in texts
-        if name not in numeric
-    }
+
+def _categories(query: "Relation", keys: Columns) -> Columns:
+    """Return the texts that keys stand for."""
     spelled: dict[int, str] = {}
-    if hashed := ", ".join(f'"{name}"' for name in keys if (keys[name][1] < 0).any()):
+    if hashed := ", ".join(f'"{name}"' for name in keys if keys[name].min() < 0):
         distinct = query.project(f"unnest([{hashed}]) AS text").distinct().filter("text != ''")
         pairs = distinct.project(_CONVERSIONS["key"].format("text") + ", text").fetchall()
         spelled = dict(pairs)
         if len(spelled) < len(pairs):
             raise ValueError("two of its ids have the same 63-bit hash: pass it as a DataFrame")
-    for name, (codes, distinct_keys) in keys.items():
-        words = [
-            spelled[key] if key < 0 else key.to_bytes(8).lstrip(b"\0").decode()
-            for key in distinct_keys.tolist()
+
+    def spell(column: pd.Series) -> pd.Series:
+        # Without a hint pandas makes a hash table for every row, which leaves the cache.
+        codes, used = pd.factorize(column.to_numpy(), size_hint=1)
+        texts = [
+            spelled.get(key) or key.to_bytes(8).lstrip(b"\0").decode() for key in used.tolist()
         ]
-        columns[name] = pd.Series(pd.Categorical.from_codes(codes, words, validate=False))
-    for name in texts:
-        if name in numeric and np.isinf(columns[name]).any():
-            columns[name] = query.project(f'"{name}"').df()[name]
-    return columns
+        return pd.Series(pd.Categorical.from_codes(codes, texts, validate=False))
+
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(keys, pool.map(spell, keys.values()), strict=True))

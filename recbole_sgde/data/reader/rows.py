@@ -68,13 +68,14 @@ def _merged(rows: Interactions, keep: Keep) -> Interactions:
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(repeated):
         return rows
-    kept = torch.from_numpy(~pd.Index(pairs).isin(repeated))
-    rivals = (~kept).nonzero().squeeze(1)
-    kept[rivals] = rows.take(rivals).distinct_mask(keep)
-    rows = rows.take(kept.nonzero().squeeze(1))
-    users, user_ids = _number(rows.users.numpy(), rows.user_ids)
-    items, item_ids = _number(rows.items.numpy(), rows.item_ids)
-    return Interactions(users, items, user_ids, item_ids, rows.times, rows.values)
+    kept = ~pd.Index(pairs).isin(repeated)
+    rivals = np.flatnonzero(~kept)
+    kept[rivals] = rows.take(torch.from_numpy(rivals)).distinct_mask(keep).numpy()
+    columns = {name: column.numpy()[kept] for name, column in rows.columns.items()}
+    users, user_ids = _number(columns.pop("users"), rows.user_ids)
+    items, item_ids = _number(columns.pop("items"), rows.item_ids)
+    others = {name: torch.from_numpy(column) for name, column in columns.items()}
+    return Interactions(users, items, user_ids, item_ids, **others)
 
 
 def read_titles(
