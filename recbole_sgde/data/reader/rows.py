@@ -138,8 +138,8 @@ def _number(codes: np.ndarray, texts: np.ndarray) -> tuple[torch.Tensor, np.ndar
     first = np.full(len(texts), len(codes))
     np.minimum.at(first, codes, np.arange(len(codes)))
     order = first.argsort()[: np.count_nonzero(first < len(codes))]
-    numbers, ids = pd.factorize(texts[order])
-    first[order] = numbers + 1
+    ids: dict[str, int] = {}  # pandas would compare text only up to a NUL
+    first[order] = [ids.setdefault(text, len(ids) + 1) for text in texts[order]]
     return torch.from_numpy(first.take(codes)), padded_ids(ids)
 
 
