@@ -155,7 +155,9 @@ def test_debug_shows_the_traceback():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_is_one_line(monkeypatch, capsys, number):
-    monkeypatch.setattr(importing, "read_interactions", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr(
+        importing, "read_interactions", lambda *_, **__: signal.raise_signal(number)
+    )
     assert main(["import", "t.csv", "--dataset=shop"]) == 128 + number
     assert capsys.readouterr().err == "error: interrupted\n"
 

@@ -225,5 +225,5 @@ def test_without_validation_each_model_trains_for_its_own_number_of_epochs(rows,
     def lists(**settings):
         return Recommender.fit(rows[:600], name, eval_step=0, **settings).recommend()
 
-    assert lists().equals(lists(epochs={"SGDE": 10, "GCNE": 80}[name]))
+    assert lists().equals(lists(epochs={"SGDE": 25, "GCNE": 80}[name]))
     assert not lists().equals(lists(epochs=3))

@@ -104,14 +104,21 @@ class Interactions:
 
     def distinct_mask(self, keep: Keep = "last") -> Tensor:
         """Return a mask with one row of each pair: the first or last by time, then by position."""
-        keys = self.items.add(self.users, alpha=1 << 32).numpy()
-        ordered = np.sort(keys)
-        repeats = ordered[1:] == ordered[:-1]
-        mask = np.ones(len(keys), dtype=bool)
-        if repeats.any():
-            order = np.lexsort([self.known_times().numpy(), keys])
-            mask[(order[:-1] if keep == "last" else order[1:])[repeats]] = False
+        pairs = self.pair_keys().numpy()
+        ordered = np.sort(pairs)
+        mask = np.ones(len(pairs), dtype=bool)
+        if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+            rivals = np.flatnonzero(
+                pd.Index(pairs).isin(repeated)
+            )  # only they need sorting by time
+            order = rivals[np.lexsort([self.known_times().numpy()[rivals], pairs[rivals]])]
+            has_next = pairs[order[1:]] == pairs[order[:-1]]
+            mask[(order[:-1] if keep == "last" else order[1:])[has_next]] = False
         return torch.from_numpy(mask)
+
+    def pair_keys(self) -> Tensor:
+        """Return a number for each row that only rows of the same user and item share."""
+        return self.items.add(self.users, alpha=2**31 - 1)
 
     def known_times(self) -> Tensor:
         """Return the times for ordering rows: a missing time comes before all others."""

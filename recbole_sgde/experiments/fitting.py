@@ -106,7 +106,7 @@ def evaluate_table(fitted: Fitted, data: Source, options: dict[str, Any]) -> Qua
     known, device = fitted.seen, fitted.scorer.graph.device
     later = read_interactions(data, ReadOptions(**options))[0]
     later = later.recoded(known.user_ids, known.item_ids)
-    is_seen = torch.isin(*(rows.items.add(rows.users, alpha=1 << 32) for rows in (later, known)))
+    is_seen = torch.isin(later.pair_keys(), known.pair_keys())
     config = fit_config("SGDE", {"use_gpu": device.type == "cuda", "gpu_id": device.index or 0})
     if quality := measure_quality(config, fitted.model, fitted.scorer, known, later.take(~is_seen)):
         return quality
@@ -127,7 +127,7 @@ def _distinct_rows(
     if protocol == "none":
         rows = latest
     elif rows is not latest and latest.values is not None:  # the first time, but the last verdict
-        places = [part.items.add(part.users, alpha=1 << 32).argsort() for part in (rows, latest)]
+        places = [part.pair_keys().argsort() for part in (rows, latest)]
         rows = replace(rows, values=latest.values[places[1][places[0].argsort()]])
     untimed = 0 if rows.times is None else int(rows.times.isnan().sum())
     summary = replace(summary, merged=len(events) - len(rows), missing_times=untimed)

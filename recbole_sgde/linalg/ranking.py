@@ -20,6 +20,7 @@ NO_ITEM = -1
 _SCORES_AT_ONCE = 1 << 21
 _FIRST_BLOCK, _WIDEST_BLOCK = 1024, 4096
 _ONE_USER_BLOCK = 2048
+_NOT_FINITE = "the vectors hold NaN or infinite values"
 _SLACK = 1 + 1e-5  # a computed score can pass the product of the norms by a rounding error
 
 
@@ -72,9 +73,9 @@ class ItemIndex:
         if allowed is not None:
             keep = allowed[self.items]
             norms, self.items = norms[keep], self.items[keep]
-        self.vectors = vectors.index_select(0, self.items)
+        self.vectors = vectors.index_select(0, torch.cat([self.items, self.items[:1]]))  # a spare
         self.norms = norms.cpu().numpy() * _SLACK
-        self.places = torch.full((len(vectors),), -1, device=vectors.device)
+        self.places = torch.full((len(vectors),), len(self.items), device=vectors.device)
         self.places[self.items] = torch.arange(len(self.items), device=vectors.device)
         self.items = torch.cat([self.items, self.items.new_full((1,), NO_ITEM)])
 
@@ -119,25 +120,29 @@ class ItemIndex:
         return scores
 
     def _search_one(self, user: Tensor, k: int, exclude: Csr | None) -> tuple[Tensor, Tensor]:
-        """One user's time goes on calls, not on arithmetic, so make as few as possible."""
-        norm, width = float(_finite_norms(user[None])), _ONE_USER_BLOCK
+        # One user's time goes on calls, not on arithmetic, so make as few as possible.
+        norm, n_items = float(torch.linalg.vector_norm(user)), len(self.norms)
+        if not math.isfinite(norm):
+            raise ValueError(_NOT_FINITE)
+        width = min(_ONE_USER_BLOCK, n_items)
         while True:
-            scores = self.vectors[:width] @ user
+            scores = self.vectors[: width + 1] @ user  # the last takes the bans beyond this block
             if exclude is not None:
-                banned = self.places[exclude.indices]
-                scores.index_fill_(0, banned[(banned >= 0) & (banned < width)], -math.inf)
-            best, places = scores[None].topk(k)
+                scores.index_fill_(
+                    0, self.places.take(exclude.indices).clamp_(max=width), -math.inf
+                )
+            best, places = scores[None, :width].topk(k)
             floor = best.tolist()[0][-1]
-            if width >= len(self.norms) or floor >= norm * self.norms[width]:
+            if width == n_items or floor >= norm * self.norms[width]:
                 break
-            width *= 4
+            width = min(4 * width, n_items)
         if floor == -math.inf:
             places.masked_fill_(best == floor, NO_ITEM)
-        return best, self.items[places]
+        return best, self.items.take(places)
 
 
 def _finite_norms(vectors: Tensor) -> Tensor:
     norms = torch.linalg.vector_norm(vectors, dim=1)
     if not math.isfinite(norms.sum()):
-        raise ValueError("the vectors hold NaN or infinite values")
+        raise ValueError(_NOT_FINITE)
     return norms

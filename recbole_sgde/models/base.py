@@ -43,7 +43,7 @@ class GraphRecommender(GeneralRecommender):
 
     input_type = InputType.PAIRWISE
     settings_class: ClassVar[type[Settings]] = Settings
-    default_epochs: ClassVar[int] = 10
+    default_epochs: ClassVar[int] = 25
     """How long `Recommender.fit` trains when no validation rows choose that."""
     needs_training = True
     saved_state: State | None = None

@@ -132,7 +132,7 @@ class GDE(FactorRecommender):
 
     settings_class = GDESettings
     settings: GDESettings
-    default_epochs = 60
+    default_epochs = 40
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)

@@ -132,7 +132,9 @@ def attach_loaders() -> None:
 
         def make(config: Config, dataset: Dataset, sampler: Sampler, shuffle: bool = False) -> Data:
             lazy = stock is FullSortEvalDataLoader or not len(dataset)
-            chosen = LazyFullSortLoader if lazy and isinstance(dataset, InteractionDataset) else stock
+            chosen = (
+                LazyFullSortLoader if lazy and isinstance(dataset, InteractionDataset) else stock
+            )
             return chosen(config, dataset, sampler, shuffle=shuffle)
 
         return make if config in origins and phase != "train" else stock

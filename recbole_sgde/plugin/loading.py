@@ -76,8 +76,12 @@ class LoadedDataset(Dataset):
             self.logger.warning(f"{path}: left out {left_out} rows without a user or an item")
         rows = file.rows
         loaded = file.columns | {
-            self.uid_field: pd.Categorical.from_codes(rows.users.numpy() - 1, rows.user_ids[1:]),
-            self.iid_field: pd.Categorical.from_codes(rows.items.numpy() - 1, rows.item_ids[1:]),
+            self.uid_field: pd.Categorical.from_codes(
+                rows.users.numpy() - 1, rows.user_ids[1:], validate=False
+            ),
+            self.iid_field: pd.Categorical.from_codes(
+                rows.items.numpy() - 1, rows.item_ids[1:], validate=False
+            ),
         }
         columns = {
             name: self._declare(name, FeatureType(kind), loaded[name])
@@ -114,6 +118,10 @@ class LoadedDataset(Dataset):
             padded_ids(items.categories.tolist()),
             *(_tensor(frame.get(name)) for name in (_TIMES, _VALUES)),
         )
+
+    def _filter_nan_user_or_item(self) -> None:
+        if self.user_feat is not None or self.item_feat is not None:  # the reader saw to the rows
+            super()._filter_nan_user_or_item()
 
     def _filter_inter_by_user_or_item(self) -> None:
         if self.user_feat is not None or self.item_feat is not None:  # else it only copies the rows
@@ -174,9 +182,9 @@ class LoadedDataset(Dataset):
             super()._remap(remap_list)
             return
         ((frame, field, _),) = remap_list
-        codes, tokens = frame[field].array.factorize()
+        codes, used = pd.factorize(frame[field].array.codes, size_hint=1)
+        self.field2id_token[field] = ids = padded_ids(frame[field].array.categories[used].tolist())
         frame[field] = codes + 1
-        self.field2id_token[field] = ids = padded_ids(np.asarray(tokens).tolist())
         self.field2token_id[field] = dict(zip(ids, range(len(ids)), strict=True))
 
     def _remap_ID_all(self) -> None:

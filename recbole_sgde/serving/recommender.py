@@ -260,7 +260,7 @@ class Recommender:
         columns["item"] = self._items.texts[codes[rows, places]]
         columns["score"] = scores[rows, places]
         columns["rank"] = places + 1
-        return pd.DataFrame(columns, copy=False)
+        return pd.DataFrame(columns, pd.RangeIndex(len(rows)), copy=False)
 
     def _allowed(self, allow: Ids | None, deny: Ids | None) -> Tensor | None:
         if allow is None and deny is None:

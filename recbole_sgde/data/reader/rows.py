@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from ..files import FilePath
-from ..interactions import Interactions, Keep, padded_ids
+from ..interactions import Interactions, padded_ids
 from ..summary import Summary
 from .options import ReadOptions
 from .plain import naming
@@ -27,6 +27,7 @@ def read_interactions(
     source: Source,
     options: ReadOptions | None = None,
     keep: Literal["first", "last", "all"] = "last",
+    in_seconds: bool = True,
 ) -> tuple[Interactions, Summary]:
     """Read a table of who had which item.
 
@@ -35,6 +36,7 @@ def read_interactions(
             table, a DuckDB relation, or a SciPy sparse matrix.
         options: What cannot be told from the table itself.
         keep: Which row of a repeated pair stands, by time and then by position.
+        in_seconds: False leaves times in milliseconds and the like as they are written.
 
     Returns:
         The rows in the source's order, with ids numbered as they first appear, and their summary.
@@ -51,31 +53,15 @@ def read_interactions(
         if "rating" in cells:
             rows = replace(rows, values=torch.from_numpy(parse_ratings(cells["rating"])))
         if "time" in cells:
-            times = parse_times(cells["time"], names["time"], options.date_format)
+            times = parse_times(cells["time"], names["time"], options.date_format, in_seconds)
             if "clock" in cells:
                 times += parse_clock(cells["clock"])
                 names["time"] += " + " + names.pop("clock")
             rows = replace(rows, times=torch.from_numpy(times))
     unmerged = len(rows)
-    rows = rows if keep == "all" else _merged(rows, keep)
+    if keep != "all" and not (kept := rows.distinct_mask(keep)).all():
+        rows = rows.take(kept).compact()
     return rows, summarize(rows, names, left_out, unmerged - len(rows))
-
-
-def _merged(rows: Interactions, keep: Keep) -> Interactions:
-    """Return one row of each pair. Only the rows of repeated pairs are sorted by time."""
-    pairs = rows.items.add(rows.users, alpha=len(rows.item_ids)).numpy()
-    ordered = np.sort(pairs)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated):
-        return rows
-    kept = ~pd.Index(pairs).isin(repeated)
-    rivals = np.flatnonzero(~kept)
-    kept[rivals] = rows.take(torch.from_numpy(rivals)).distinct_mask(keep).numpy()
-    columns = {name: column.numpy()[kept] for name, column in rows.columns.items()}
-    users, user_ids = _number(columns.pop("users"), rows.user_ids)
-    items, item_ids = _number(columns.pop("items"), rows.item_ids)
-    others = {name: torch.from_numpy(column) for name, column in columns.items()}
-    return Interactions(users, items, user_ids, item_ids, **others)
 
 
 def read_titles(

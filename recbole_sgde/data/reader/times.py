@@ -29,19 +29,22 @@ _PLAIN_FORMATS = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%
 _ORDERS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
 
 
-def parse_times(column: pd.Series, name: str, date_format: str | None) -> np.ndarray:
+def parse_times(
+    column: pd.Series, name: str, date_format: str | None, in_seconds: bool = True
+) -> np.ndarray:
     """Return float64 seconds since 1970, with NaN for a blank. Small numbers stay as they are.
 
     Args:
         column: Timestamps, numbers or text. What names no zone is in UTC.
         name: The column's name, which tells a spreadsheet's day numbers from other numbers.
         date_format: As in `ReadOptions`.
+        in_seconds: False leaves numbers in the unit that they are found to have.
     """
     if column.dtype.kind == "M":
         return _seconds(column)
     is_unit = date_format in (None, "excel", *_PER_SECOND)
     if is_unit and pd.api.types.is_numeric_dtype(column):
-        return _from_numbers(column.to_numpy(float, na_value=np.nan), name, date_format)
+        return _from_numbers(column.to_numpy(float, na_value=np.nan), name, date_format, in_seconds)
     seconds = np.full(len(column), np.nan)
     first = str(column.get(column.first_valid_index()))
     if not date_format and _ISO.fullmatch(first) and (iso := guess_datetime_format(first)):
@@ -57,7 +60,7 @@ def parse_times(column: pd.Series, name: str, date_format: str | None) -> np.nda
         parsed[texts.index] = _require(_by_format(texts, str(date_format)), texts)
     elif rest.all() and _NUMBER.fullmatch(texts.iloc[0]):
         numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").to_numpy(float)
-        parsed[texts.index] = _from_numbers(_require(numbers, texts), name, date_format)
+        parsed[texts.index] = _from_numbers(_require(numbers, texts), name, date_format, in_seconds)
     else:
         parsed[texts.index] = _from_dates(texts)
     seconds[rest] = parsed[codes]
@@ -97,7 +100,7 @@ def _unreadable(cause: str, example: str = "") -> ValueError:
     return ValueError(f"{cause}: set --date_format{example}, or --time_column=none")
 
 
-def _from_numbers(numbers: np.ndarray, name: str, unit: str | None) -> np.ndarray:
+def _from_numbers(numbers: np.ndarray, name: str, unit: str | None, in_seconds: bool) -> np.ndarray:
     if np.isinf(numbers).any():
         raise _unreadable("a time is infinite")
     known = numbers[numbers > 0]  # 0 and -1 say nothing of the unit
@@ -114,7 +117,7 @@ def _from_numbers(numbers: np.ndarray, name: str, unit: str | None) -> np.ndarra
                 f"the times {low:.0f} and {high:.0f} seem to be in different units",
                 " to s, ms, us or ns",
             )
-        unit = largest
+        unit = largest if in_seconds else None
         if _EXCEL_1970 < low <= high < _EXCEL_2064 and len(known) == np.isfinite(numbers).sum():
             if "date" not in name.lower():
                 raise _unreadable(f"the time {low} may be a spreadsheet's date", " to excel or s")
