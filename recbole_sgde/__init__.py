@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .plugin.registry import register
     from .serving.recommender import Recommender
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CSGDE",
     "GCNE",
