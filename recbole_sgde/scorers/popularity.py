@@ -48,9 +48,13 @@ def recent_popularity(rows: Interactions) -> Tensor:
 
 def rank_by_popularity(counts: Tensor, k: int, exclude: Csr, allowed: Tensor | None) -> Ranked:
     """Return the k items with the highest (items,) `counts`, for each row of `exclude`."""
-    everyone = torch.ones(exclude.shape[0], 1, device=counts.device)
-    index = ItemIndex(counts[:, None], counts > 0 if allowed is None else allowed)
-    return index.search(everyone, k, exclude)
+    # By place and not by count, so that equal counts come in the same order in every call.
+    places = counts.argsort(descending=True, stable=True).argsort()
+    index = ItemIndex(
+        (len(counts) - places).float()[:, None], counts > 0 if allowed is None else allowed
+    )
+    _, items = index.search(counts.new_ones(exclude.shape[0], 1), k, exclude)
+    return counts[items].masked_fill_(items < 0, -math.inf), items
 
 
 def popular_where(
