@@ -114,3 +114,24 @@ def test_use_gpu_holds_and_visible_devices_stay(monkeypatch):
     assert Config("BPR", "toy", config_dict={"use_gpu": False})["device"].type == "cpu"
     assert Config("SGDE", "toy", config_dict={"gpu_id": 1})["device"] == torch.device("cuda:1")
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "3,5"
+
+
+def test_a_model_of_one_s_own_keeps_its_best_buffers_and_refuses_typos(toy):
+    class CountsSettings(recbole_sgde.GCNE.settings_class):
+        width: int = 4
+
+    class Counts(recbole_sgde.GCNE):
+        settings_class = CountsSettings
+
+        def __init__(self, config, dataset):
+            super().__init__(config, dataset)
+            self.register_buffer("epochs_seen", torch.zeros(()))
+
+        def draw_epoch(self):
+            self.epochs_seen += 1
+            return super().draw_epoch()
+
+    result, trainer = run_experiment(configure(Counts, learning_rate=1e-30, stopping_step=2))
+    assert (result["epochs"], len(result["curve"]), trainer.model.epochs_seen) == (1, 4, 1)
+    with pytest.raises(ValueError, match="did you mean width"):
+        configure(Counts, widht=3)

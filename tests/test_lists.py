@@ -44,6 +44,7 @@ def test_every_way_of_listing_ids_denies_them(model_file, flags):
         (["--deny=i1", "--deny=ids.txt"], "write @ids.txt"),
         (["--deny=i1", "--deny=@absent.txt"], "absent.txt"),
         (["--users=u1,nobody"], "unknown user: 'nobody'"),
+        (["--deny=@ids.csv", "--output=ids.csv"], "overwrite the input"),
         (["--dney=i1"], "did you mean deny"),
     ],
 )

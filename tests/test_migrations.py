@@ -9,7 +9,7 @@ import torch
 from recbole.data import create_dataset
 from recbole.quick_start import load_data_and_model
 from recbole.trainer import Trainer
-from support import ROOT, community_rows, write_inter
+from support import ROOT, community_rows, split, write_inter
 
 from recbole_sgde import Recommender
 from recbole_sgde.experiments.run import new_trainer
@@ -96,3 +96,11 @@ def test_a_checkpoint_refuses_changed_data(path, small_rows):
     write_inter(small_rows[::-1], "small")
     with pytest.raises(ValueError, match="has changed"):
         load_data_and_model(path)
+
+
+@released("GCNE.pth")
+def test_a_trainer_refuses_a_checkpoint_whose_settings_now_give_another_split(path, small_rows):
+    loaded = {"inter": ["user_id", "item_id", "timestamp"]}
+    config, train, _, test = split("GCNE", "small", rm_dup_inter="first", load_col=loaded)
+    with pytest.raises(ValueError, match="another split"):
+        new_trainer(config, train).evaluate(test, model_file=path)

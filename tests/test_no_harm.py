@@ -8,11 +8,16 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
+from recbole.data.dataset import Dataset
+from recbole.data.utils import create_samplers, get_dataloader
+from recbole.model.general_recommender import BPR
+from recbole.trainer import Trainer
 from recbole.utils import get_trainer, init_seed
 from stock_runs import CASES
-from support import CHILD_ENV, ROOT, community_rows, write_inter
+from support import CHILD_ENV, ROOT, community_rows, pairs, write_inter
 
 STEPS = [
     [("train", "with", "ours"), ("train", "without", "theirs")],
@@ -73,8 +78,66 @@ def test_a_checkpoint_made_without_the_plugin_is_evaluated_and_resumed(folder):
     assert min(trainer.train_loss_dict) == trainer.start_epoch > 0
 
 
-def test_such_a_checkpoint_is_not_scored_on_rows_that_were_merged_since(folder):
+def test_such_a_checkpoint_is_not_scored_on_a_split_that_a_repair_has_changed(folder):
     path = next(Path(folder, "theirs/repeatable/saved").iterdir())
     trainer, (_, _, test) = trainer_and_loaders(folder, dataset="repeats")
     with pytest.raises(ValueError, match="repeated rows"):
         trainer.evaluate(test, model_file=path)
+
+
+def edit_items(dataset):
+    dataset.inter_feat["item_id"] = dataset.inter_feat["item_id"].to_numpy()[::-1].copy()
+
+
+def edit_times(dataset):
+    dataset.inter_feat["timestamp"] = -dataset.inter_feat["timestamp"]
+
+
+@pytest.mark.parametrize("edit", [edit_items, edit_times])
+def test_a_project_s_edits_to_its_dataset_count(folder, edit):
+    settings = {
+        "data_path": str(folder / "dataset"),
+        "eval_args": {"order": "TO"},
+        "load_col": None,
+    }
+    config, splits = Config("BPR", "toy", config_dict=settings), []
+    for dataset in (create_dataset(config), Dataset(config)):
+        edit(dataset)
+        splits.append([pairs(part) for part in dataset.build()])
+    assert splits[0] == splits[1]
+
+
+def test_a_project_s_edits_to_a_loader_count(folder):
+    trainer, (_, _, test) = trainer_and_loaders(folder)
+    before = trainer.evaluate(test, load_best_model=False)
+    for user in range(test.dataset.user_num):
+        test.uid2history_item[user] = torch.arange(1, 40)
+    expected = Trainer(trainer.config, trainer.model).evaluate(test, load_best_model=False)
+    assert trainer.evaluate(test, load_best_model=False) == expected != before
+
+
+def test_a_project_s_own_split_gets_recbole_s_loaders(folder):
+    trainer, _ = trainer_and_loaders(folder)
+    config, results = trainer.config, []
+    for dataset in (create_dataset(config), Dataset(config)):
+        dataset._change_feat_format()
+        parts = dataset.split_by_ratio([6, 2, 2], group_by="user_id")
+        sampler = create_samplers(config, dataset, parts)[2]
+        assert len(sampler.used_ids) == dataset.user_num
+        results.append(
+            trainer.evaluate(get_dataloader(config, "test")(config, parts[2], sampler), False)
+        )
+    assert results[0] == results[1]
+
+
+def test_a_project_s_own_model_gets_the_baselines_rows(rows):
+    class Mine(BPR):
+        pass
+
+    write_inter(pd.concat([rows, rows[::2]]), "mine-lightgcn")  # no fixed split, so no protocol
+    splits = []
+    for model in (BPR, Mine):
+        init_seed(0, True)
+        splits.append([*map(pairs, create_dataset(Config(model, "mine-lightgcn")).build())])
+    assert splits[0] == splits[1]
+    assert 0.8 * len(rows) < len(splits[0][0]) < len(rows)

@@ -206,3 +206,39 @@ def test_a_repeated_pair_has_its_first_time_and_its_last_rating():
     table = pd.DataFrame(rows, columns=["user", "item", "rating", "time"])
     kept = Recommender.fit(table, "SGDE", protocol="future")._fitted.rows
     assert (kept.times.tolist(), kept.values.tolist()) == ([2, 5, 1], [2, 3, 5])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"metrics": ["GAUC"]}, {"eval_args": {"mode": "uni9"}}, {"eval_args": {"order": "RO"}}],
+)
+def test_other_scoring_is_refused(settings):
+    with pytest.raises(ValueError, match="only top-k metrics"):
+        configure("EASE", protocol="future", **settings)
+
+
+def test_autosgde_refuses_repeats_that_it_could_never_find(rows):
+    write_inter(pd.concat([rows, rows[::2]]), "toy")
+    with pytest.raises(ValueError, match="unset repeatable"):
+        run_experiment(configure("AutoSGDE", repeatable=True))
+
+
+def test_sessions_meet_a_checkpoint_in_its_own_unit_of_time(rows):
+    write_inter(log := rows.assign(timestamp=rows["timestamp"] * 1000), "toy")
+    result, trainer = run_experiment(configure("AutoSGDE", protocol="future"), saved=True)
+    rec = Recommender.from_checkpoint(result["checkpoint"])
+    past = log[log["timestamp"] <= float(trainer.part.rows.times.max())]
+    assert rec.recommend_for(past, 1)["item"].equals(
+        rec.recommend(past["user"].unique(), 1)["item"]
+    )
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("delay", [None, 1e7])
+def test_histories_without_times_or_from_later_days_find_their_community(rows, protocol, delay):
+    rec = Recommender.fit(rows, protocol=protocol)
+    ordered = rows.sort_values("timestamp")
+    later = ordered.assign(timestamp=ordered["timestamp"] + (delay or 0))
+    lists = rec.recommend_for(later if delay else ordered[["user", "item"]], 3)
+    users, items = (lists[side].str[1:].astype(int) % 4 for side in ("user", "item"))
+    assert (users == items).mean() > 0.95

@@ -14,6 +14,7 @@ from .. import __version__
 from ..errors import UnknownName
 
 Settings = dict[str, Any]
+_ROLES = ("user", "item", "rating", "time")
 _ALWAYS_TEXT = ("_path", "_dir", "_FIELD", "_separator", "_num_interval", "encoding", "protocol")
 
 
@@ -54,6 +55,13 @@ def _literal(text: str) -> Any:
         raise ValueError(f"cannot read the value {text}") from None
 
 
+def read_options(options: argparse.Namespace) -> Settings:
+    """Return the flags that were given about how to read a table."""
+    names = ["header", "separator", "encoding", "date_format", "quoting", "adjacency"]
+    names += [f"{role}_column" for role in _ROLES]
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
 def split_ids(text: str) -> list[str]:
     """Return the values between commas and line ends, which may be quoted as in CSV."""
     try:
@@ -92,13 +100,16 @@ def _parser() -> _Parser:
             )
         return sub
 
-    def reading_flags(flag: Any) -> None:
+    def table_flags(flag: Any) -> None:
         flag(
             "table",
             nargs="+",
             help="CSV, TSV, :: file, Parquet, JSON Lines or .inter, compressed or not; or a folder",
         )
-        for role in ("user", "item", "rating", "time"):
+        reading_flags(flag)
+
+    def reading_flags(flag: Any) -> None:
+        for role in _ROLES:
             flag(
                 f"--{role}_column",
                 f"--{role}",
@@ -151,13 +162,13 @@ def _parser() -> _Parser:
     flag = command(
         "import", "importing.import_table", "Turn a table into a RecBole dataset.", False
     ).add_argument
-    reading_flags(flag)
+    table_flags(flag)
     flag("--dataset", "-d", required=True, help="the dataset's name")
     flag("--data_path", default="dataset", help="the folder of datasets (default: dataset)")
     flag("--overwrite", action="store_true", help="replace a dataset of that name")
 
     flag = command("fit", "fit.fit", "Fit a model to a table and save it.").add_argument
-    reading_flags(flag)
+    table_flags(flag)
     flag("--output", required=True, help="the model file to write")
     flag("--model", "-m", help="default: AutoSGDE")
     flag("--protocol", help="future, next-item or none (default: future, where there are times)")
@@ -178,8 +189,7 @@ def _parser() -> _Parser:
     )
     flag("--output", help="a .csv, .tsv, .parquet or .jsonl file (default: print a table)")
     flag("--items", help="a table of items, to show their titles")
-    flag("--item_column", help="the id column of --items")
     flag("--title_column", help="the title column of --items")
-    flag("--encoding", help="the encoding of --items")
+    reading_flags(sub.add_argument_group("how to read --sessions and --items").add_argument)
     flag("--use_gpu", type=_literal, default=True, help="False stays on the CPU")
     return parser

@@ -12,9 +12,8 @@ from ..experiments.fitting import fit_config
 from ..plugin.checks import require_shareable
 from ..plugin.config import given_settings, split_sections
 from ..serving.recommender import Recommender
-from .arguments import Settings
+from .arguments import Settings, read_options
 from .guards import protect
-from .importing import read_options
 
 _HELD_OUT = {
     "future": "the latest tenth of the rows",

@@ -1,17 +1,12 @@
 """The import command."""
 
 from argparse import Namespace
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ..data.reader import ReadOptions, read_interactions, write_inter
-from .arguments import Settings
+from .arguments import Settings, read_options
 from .guards import protect, require_one_process
-
-
-def read_options(options: Namespace) -> Settings:
-    """Return the flags that say how to read a table."""
-    return {field.name: getattr(options, field.name, None) for field in fields(ReadOptions)}
 
 
 def import_table(options: Namespace, settings: Settings) -> None:

@@ -15,7 +15,7 @@ from ..distributed.group import current_group
 from ..distributed.launch import is_main_process, join_processes, process_count
 from ..serving import saved
 from ..serving.recommender import ROWS_AT_ONCE, Recommender
-from .arguments import Settings, split_ids
+from .arguments import Settings, read_options, split_ids
 from .guards import protect
 
 
@@ -23,12 +23,14 @@ def recommend(options: Namespace, settings: Settings) -> None:
     """Print or write lists from a saved model."""
     if options.output:
         check_format(options.output)
-        protect(options.output, options.model_file, options.items, options.sessions)
+        listed = (options.users, options.history, options.allow, options.deny)
+        files = [text[1:] for ids in listed for text in ids or () if text.startswith("@")]
+        protect(options.output, options.model_file, options.items, options.sessions, *files)
     frames = _lists(options)
     if options.items:
         from ..data.reader import ReadOptions, read_titles
 
-        reading = ReadOptions(item_column=options.item_column, encoding=options.encoding)
+        reading = ReadOptions(**read_options(options))
         titles = read_titles(options.items, reading, options.title_column)
         frames = (f.assign(title=[titles.get(item, "") for item in f["item"]]) for f in frames)
     try:
@@ -54,7 +56,8 @@ def _lists(options: Namespace) -> Iterator[pd.DataFrame]:
         )
         if options.sessions or history is not None:
             given = Path(options.sessions) if options.sessions else history
-            yield rec.recommend_for(given, options.k, allow=allow, deny=deny)
+            reading = read_options(options) if options.sessions else {}
+            yield rec.recommend_for(given, options.k, allow=allow, deny=deny, **reading)
             return
         users, known = _ids(options.users, rec.users, "users"), set(rec.users)
         users = rec.users if users is None else users

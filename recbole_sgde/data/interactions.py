@@ -14,6 +14,7 @@ from torch import Tensor
 from ..linalg.sparse import Csr
 
 PADDING = "[PAD]"
+FINER_UNITS_FROM = (1e11, 1e14, 1e17)  # 1973 in ms, us and ns; in the unit before, the year 5138
 Keep = Literal["first", "last"]
 
 

@@ -69,7 +69,7 @@ def fit_table(data: Source, model: str | type, options: dict[str, Any], progress
         quality = measure_quality(config, config["model"], scorer, train.rows, valid.rows)
         trainer.refit(whole, progress)
     else:
-        trainer.epochs = settings.get("epochs", trainer.model.default_epochs)
+        trainer.epochs = config.external_config_dict.get("epochs", trainer.model.default_epochs)
         trainer.choose_epochs(whole, show_progress=progress)
 
     fitted = trainer.model
@@ -144,6 +144,8 @@ def _default_protocol(rows: Interactions) -> str:
 def _require_ours(config: Config) -> None:
     if not issubclass(config.model_class, GraphRecommender):
         raise ValueError(f"a Recommender needs one of this package's models, not {config['model']}")
+    if not config.model_class.scorer_agrees():
+        raise ValueError(f"{config['model']} changes full_sort_predict, so it needs its own scorer")
 
 
 def _fitted(
@@ -153,8 +155,6 @@ def _fitted(
     quality: Quality,
     summary: Summary | None,
 ) -> Fitted:
-    if not model.scorer_agrees():
-        raise ValueError(f"{config['model']} changes full_sort_predict, so it needs its own scorer")
     return Fitted(
         model=config["model"],
         settings={**model.settings.model_dump(), "seed": model.seed},

@@ -34,6 +34,8 @@ class AutoSGDE(GraphRecommender):
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)
+        if config["repeatable"] and not (self.saved_state or self.rows.distinct_mask().all()):
+            raise ValueError("AutoSGDE ranks only items that a user lacks: unset repeatable")
         self.skip_training()
         self._fitted = self._scorer_in(self.saved_state or {}) or training.fit(
             self.rows,

@@ -86,9 +86,15 @@ class GraphRecommender(GeneralRecommender):
         """The model as it stands, without RecBole. Training or loading makes a new one."""
         raise NotImplementedError
 
-    def scorer_agrees(self) -> bool:
+    def train(self, mode: bool = True) -> Self:
+        if mode or self.training:
+            self.__dict__.pop("scorer", None)
+        return super().train(mode)
+
+    @classmethod
+    def scorer_agrees(cls) -> bool:
         """Return False for a subclass that changes RecBole's scores but not its Scorer's."""
-        for ancestor in type(self).__mro__:
+        for ancestor in cls.__mro__:
             if "full_sort_predict" in vars(ancestor) or "scorer" in vars(ancestor):
                 break
         return "scorer" in vars(ancestor)
@@ -177,11 +183,6 @@ class FactorRecommender(GraphRecommender):
             for part in (*self.forward(), self.item_messages())
         )
         return FactorScorer(self.graph, users, items, messages, self.alpha)
-
-    def train(self, mode: bool = True) -> Self:
-        if mode or self.training:
-            self.__dict__.pop("scorer", None)
-        return super().train(mode)
 
     def predict(self, interaction: Batch) -> Tensor:
         users, items = self._vectors()

@@ -5,7 +5,7 @@ from .config import attach_to_config
 from .loaders import attach_loaders
 from .metrics import attach_metrics
 from .migrations import attach_migrations
-from .registry import attach_models
+from .registry import MODELS, register
 from .repairs import repair_recbole
 from .trainer import attach_to_trainer
 
@@ -16,4 +16,5 @@ attach_to_config()
 attach_to_trainer()
 attach_loaders()
 attach_metrics()
-attach_models()
+for _model in MODELS:
+    register(_model)

@@ -1,5 +1,6 @@
 """RecBole's checkpoints: written whole, with the origin of their rows, and opened on those rows."""
 
+import copy
 import sys
 from logging import getLogger
 from pathlib import Path
@@ -16,7 +17,7 @@ from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.utils import init_logger, init_seed
 
 from ..data.files import FilePath, replacing
-from ..models.base import GraphRecommender
+from ..models.base import GraphRecommender, interactions_of
 from . import migrations
 from .dataset import InteractionDataset, Origin, origins
 
@@ -54,18 +55,35 @@ def _to_cpu_if_absent(storage: object, location: str) -> object:
     return storage if _is_absent(torch.device(location)) else None
 
 
-def require_same_rows(checkpoint: Checkpoint, own: Origin | None) -> None:
-    """Raise unless a checkpoint was trained on the rows of `own`, as far as that can be told."""
-    saved = checkpoint.get("origin")
-    if own is None or migrations.is_older(checkpoint):
+def require_same_rows(checkpoint: Checkpoint, config: Config, own: Origin | None) -> None:
+    """Raise unless a checkpoint was trained on the rows that `config` has loaded, if it has."""
+    if own is None:
         return
-    if saved is None and own["merged"]:
+    if saved := checkpoint.get("origin"):
+        if (saved["data"], saved["train"]) != (own["data"], own["train"]):
+            raise ValueError("the checkpoint was trained on other data, or another split or seed")
+    elif checkpoint["config"] is not config and not _splits_alike(checkpoint, copy.copy(config)):
         raise ValueError(
-            f"the checkpoint was trained with {own['merged']} repeated rows, which are merged "
-            "here, so its split differs: load_data_and_model gives its own rows"
+            "the checkpoint was trained on another split, as by a RecBole that keeps repeated rows "
+            "or rounds times: load_data_and_model gives it its own rows"
         )
-    if saved is not None and (saved["data"], saved["train"]) != (own["data"], own["train"]):
-        raise ValueError("the checkpoint was trained on other data, or another split or seed")
+
+
+def _splits_alike(checkpoint: Checkpoint, config: Config) -> bool:
+    """Return whether the dataset of a checkpoint without an origin splits as ours does."""
+    config.final_config_dict = dict(config.final_config_dict)
+    if migrations.is_older(checkpoint):
+        saved = checkpoint["config"]
+        saved["data_path"], config["eval_step"] = config["data_path"], saved["eval_step"]
+        theirs = migrations.OlderDataset(saved)
+    else:
+        theirs = Dataset(config)
+    splits = []
+    for dataset in (theirs, InteractionDataset(config)):
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(dataset.config["seed"])
+            splits.append(interactions_of(dataset.build()[0]).pair_keys().sort().values)
+    return torch.equal(*splits)
 
 
 def dataset_of(checkpoint: Checkpoint, data_path: FilePath | None = None) -> Dataset:
@@ -89,7 +107,7 @@ def dataset_of(checkpoint: Checkpoint, data_path: FilePath | None = None) -> Dat
 def model_of(checkpoint: Checkpoint, train: Dataset) -> AbstractRecommender:
     """Return a checkpoint's model, given its training part."""
     config = checkpoint["config"]
-    require_same_rows(checkpoint, origins.get(config))
+    require_same_rows(checkpoint, config, origins.get(config))
     if issubclass(config.model_class, GraphRecommender):
         model = config.model_class.build(config, train, checkpoint["state_dict"])
     else:

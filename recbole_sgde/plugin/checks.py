@@ -22,6 +22,7 @@ from pydantic import (
 from recbole.config import Config
 from recbole.evaluator.register import metrics_dict
 
+from ..data.splitting import TIME_PROTOCOLS
 from ..errors import UnknownName
 from ..models.settings import Settings
 from ..models.sgde import SGDE
@@ -152,8 +153,23 @@ def require_shareable(config: Config) -> None:
             "several processes train only by plain SGD on SGDE's loss, with one uniform negative "
             "and no weight_decay or clip_grad_norm: run without torchrun"
         )
-    if not all(mode_suits_lists(config, mode) for mode in config["eval_args"]["mode"].values()):
+    if not _suits_lists(config):
         raise ValueError(
             "several processes report only top-k metrics, on full ranking or under gcne-paper: "
             "run without torchrun"
         )
+
+
+def require_lists_for_time_protocols(config: Config) -> None:
+    """Refuse what would leave scoring to RecBole's evaluator, which skips unknown items."""
+    if config["protocol"] in TIME_PROTOCOLS and not (
+        _suits_lists(config) and config["eval_args"]["order"] == "TO"
+    ):
+        raise ValueError(
+            f"protocol={config['protocol']} orders rows by time and ranks all items: it takes only "
+            "top-k metrics, and no other order or mode"
+        )
+
+
+def _suits_lists(config: Config) -> bool:
+    return all(mode_suits_lists(config, mode) for mode in config["eval_args"]["mode"].values())

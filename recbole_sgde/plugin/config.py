@@ -11,8 +11,18 @@ from recbole.config import Config
 from ..data.files import FilePath
 from ..errors import UnknownName
 from ..models.base import GraphRecommender
+from ..models.gde import GDE
+from ..models.sgde import SGDE
 from . import properties, registry
-from .checks import RunSettings, as_list, check_keys, model_keys, settle_metrics
+from .checks import (
+    RunSettings,
+    as_list,
+    check_keys,
+    model_keys,
+    require_lists_for_time_protocols,
+    settle_metrics,
+)
+from .migrations import upgrade_config
 from .stock import OwnConfig
 
 Files = FilePath | Sequence[FilePath]
@@ -111,7 +121,7 @@ def setting_sources(config: Config, files: Files, flags: Mapping[str, Any]) -> d
 
 
 def attach_to_config() -> None:
-    """Wrap three steps of `Config` itself, because `run_recbole` would not see a subclass."""
+    """Wrap steps of `Config` itself, because `run_recbole` would not see a subclass."""
     find, finalise = Config._get_model_and_dataset, Config._get_final_config_dict
     set_defaults = Config._set_default_parameters
 
@@ -123,13 +133,11 @@ def attach_to_config() -> None:
         given, is_own = self.external_config_dict, isinstance(self, RunConfig)
         if not registry.adopt(self.model_class, always=is_own):
             if is_own or given.get("protocol") in properties.names("protocol"):
-                raise ValueError(
-                    f"{self.model} is not one of RecBole's general recommenders "
-                    "or a registered model"
-                )
+                raise ValueError(f"{self.model} is not one of the general recommenders")
             return finalise(self)
         is_ours = is_own or issubclass(self.model_class, GraphRecommender)
-        if is_ours or _protocol(given, self.dataset):
+        file = Path(given.get("data_path", "dataset"), self.dataset, f"{self.dataset}.inter")
+        if is_ours or _protocol(given, "" if file.exists() else self.dataset):
             settings = _layered_settings(self)
         elif (settings := finalise(self))["eval_step"] > 0:
             settle_metrics(settings, chosen_by_user="valid_metric" in given)
@@ -143,10 +151,17 @@ def attach_to_config() -> None:
         set_defaults(self)
         if registry.adopt(self.model_class) and own.name == "ml-100k" and any(own.glob("*.inter")):
             self["data_path"] = str(own)
+        require_lists_for_time_protocols(self)
+
+    def unpickle(self: Config, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        upgrade_config(self)
+        registry.adopt(self.model_class)  # a new process has built no config of this model
 
     Config._get_model_and_dataset = get_model_and_dataset
     Config._get_final_config_dict = get_final_config_dict
     Config._set_default_parameters = set_default_parameters
+    Config.__setstate__ = unpickle
 
 
 def _layered_settings(config: Config) -> dict[str, Any]:
@@ -162,10 +177,12 @@ def _layered_settings(config: Config) -> dict[str, Any]:
     files = properties.layers(model_class, dataset, protocol)
     defaults = merged(config.internal_config_dict, *files.values())
     # sys.argv may belong to another program, so only what was written for this run is checked.
-    built_in = model_class in registry.MODELS or model_class.__module__.startswith("recbole.")
+    declares_keys = "settings_class" in vars(model_class) or model_class.__module__.startswith(
+        "recbole."
+    )
     if isinstance(config, RunConfig) or issubclass(model_class, GraphRecommender):
         check_keys(
-            written, defaults, model_class, strict=built_in and isinstance(config, RunConfig)
+            written, defaults, model_class, strict=declares_keys and isinstance(config, RunConfig)
         )
 
     settings = merged(defaults, given, {"protocol": protocol})
@@ -182,7 +199,7 @@ def _layered_settings(config: Config) -> dict[str, Any]:
         model_class.settings_class.read(settings)
         if not isinstance(settings["train_neg_sample_args"], dict):
             raise ValueError(f"{config.model} needs negatives, so train_neg_sample_args must stay")
-    elif settings["learning_rate"] == "auto":
+    if settings["learning_rate"] == "auto" and not issubclass(model_class, SGDE | GDE):
         raise ValueError(f"{config.model} has no automatic learning_rate: give a number")
     return settings
 

@@ -31,7 +31,6 @@ class Origin(TypedDict):
     """What a checkpoint records of its data. `data` and `train` are fingerprints."""
 
     folder: str
-    merged: int
     data: str
     train: str
 
@@ -58,7 +57,7 @@ class InteractionDataset(LoadedDataset):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         folder, data = str(Path(self.dataset_path).resolve()), self.viewed.fingerprint
-        origins[config] = Origin(folder=folder, merged=self.n_merged, data=data, train=data)
+        origins[config] = Origin(folder=folder, data=data, train=data)
 
     @classmethod
     def view_of(cls, config: Config, rows: Interactions) -> Self:
@@ -89,7 +88,10 @@ class InteractionDataset(LoadedDataset):
     def build(self) -> list[Self]:
         if isinstance(self.inter_feat, pd.DataFrame):
             self._change_feat_format()
-            if torch.equal(self.inter_feat[self.uid_field], self.viewed.users):  # not edited since
+            columns = {self.uid_field: self.viewed.users, self.iid_field: self.viewed.items}
+            if all(
+                torch.equal(self.inter_feat[name], c) for name, c in columns.items()
+            ):  # unedited
                 self._view(self.viewed, self.inter_feat.interaction)
         train, valid, test = map(self.take, self._split())
         if not len(train):
@@ -178,7 +180,10 @@ class InteractionDataset(LoadedDataset):
         if ordering not in ("RO", "TO"):
             raise ValueError(f"eval_args.order is RO or TO, not {ordering}")
         if ordering == "TO" and self.rows.times is not None:
-            return self.rows.known_times().argsort(stable=True)
+            order = self.rows.known_times().argsort(stable=True)
+            loaded = self.inter_feat.interaction.get(self.time_field)
+            is_edited = loaded is not None and (loaded[order].diff() < 0).any()
+            return loaded.argsort(stable=True) if is_edited and is_stock_run(self.config) else order
         if ordering == "TO" and self.config["protocol"] is None:
             raise ValueError(f"order TO needs the column {self.time_field}, which is missing")
         if is_stock_run(self.config) and self.config["split_seed"] is None:

@@ -48,6 +48,9 @@ class _UsedItems:
                 raise ValueError(f"user {user} has every item, so RecBole cannot sample negatives")
         return np.array(sets)
 
+    def __len__(self) -> int:
+        return len(self.sets)
+
     def __getitem__(self, users: object) -> np.ndarray:
         return self.sets[users]  # type: ignore[call-overload]
 
@@ -81,6 +84,12 @@ class LazyFullSortLoader(FullSortEvalDataLoader):
     def uid2history_item(self) -> np.ndarray:
         earlier = rows_of(self._dataset.earlier)
         return _items_by_user(earlier.take(slice(0)) if self.config["repeatable"] else earlier)
+
+
+def is_untouched(data: Data) -> bool:
+    """Return whether a loader can only be what its part says: nobody has had its lists to edit."""
+    is_ours = type(data) is LazyFullSortLoader
+    return is_ours and not {"uid2positive_item", "uid2history_item"} & vars(data).keys()
 
 
 def _sampler(
@@ -132,9 +141,7 @@ def attach_loaders() -> None:
 
         def make(config: Config, dataset: Dataset, sampler: Sampler, shuffle: bool = False) -> Data:
             lazy = stock is FullSortEvalDataLoader or not len(dataset)
-            chosen = (
-                LazyFullSortLoader if lazy and isinstance(dataset, InteractionDataset) else stock
-            )
+            chosen = LazyFullSortLoader if lazy and len(getattr(dataset, "earlier", ())) else stock
             return chosen(config, dataset, sampler, shuffle=shuffle)
 
         return make if config in origins and phase != "train" else stock

@@ -29,7 +29,6 @@ class LoadedDataset(Dataset):
     """Each row's part, where files or times have decided it."""
     test_rows: Interactions | None = None
     """Under a protocol by time, all test rows. Those with a new user or item are only here."""
-    n_merged = 0
 
     def _load_data(self, token: str, dataset_path: str) -> None:
         if not any(Path(dataset_path).glob("*.inter")):
@@ -144,8 +143,7 @@ class LoadedDataset(Dataset):
             earliest = replace(rows, times=None).take(kept).distinct_mask("first")
             kept[kept.clone()] = earliest
             message = f"; {(~earliest).sum()} pairs left a later file for an earlier one"
-        self.n_merged = int((~kept).sum())
-        self.logger.warning(f"merged {self.n_merged} repeated rows{message}")
+        self.logger.warning(f"merged {(~kept).sum()} repeated rows{message}")
         self.inter_feat = self.inter_feat[kept.numpy()].copy()
 
     def _filter_by_inter_num(self) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..data.interactions import Interactions
 from ..models.base import GraphRecommender, State
+from ..models.gde import GDE
 from ..scorers.popularity import popularity
 from ..serving.saved import Fitted
 from .dataset import InteractionDataset
@@ -43,11 +44,11 @@ class OlderDataset(InteractionDataset):
             raise ValueError(f"{self.dataset_name} has changed since the checkpoint was trained")
 
 
-def upgrade_config(config: Config, state: dict[str, Any]) -> None:
-    """Unpickle a config. Earlier releases kept internal state among its settings."""
-    vars(config).update(state)
+def upgrade_config(config: Config) -> None:
+    """Change an unpickled config in place. Earlier releases kept internal state in its settings."""
     settings = config.final_config_dict
-    if "data_root" not in settings:
+    _upgrade_settings(config.model_class, settings)
+    if not {"data_root", "data_digest"} <= settings.keys():
         return
     folder = Path(settings.pop("data_root"), config["dataset"])
     if any(folder.glob("*.inter")):
@@ -56,7 +57,6 @@ def upgrade_config(config: Config, state: dict[str, Any]) -> None:
         settings["eval_step"] = 0
     for key in ("team", "restoring"):
         settings.pop(key, None)
-    _upgrade_settings(settings)
 
 
 def upgrade_state(model: GraphRecommender, state: dict[str, Tensor]) -> None:
@@ -88,10 +88,11 @@ def upgrade_file(
     device: torch.device,
 ) -> Fitted:
     """Return the fit in a file of format 1 or 2, which holds a RecBole model's state."""
-    from .config import RunConfig  # it imports the trainer, which imports this module
+    from .config import RunConfig  # these two import this module
+    from .registry import find_model
 
     settings = description["settings"]
-    _upgrade_settings(settings)
+    _upgrade_settings(find_model(description["model"]), settings)
     where = {"use_gpu": device.type == "cuda", "gpu_id": device.index or 0}
     config = RunConfig(description["model"], "table", settings=settings | where)
     rated = replace(rows, values=arrays.get("ratings"))
@@ -106,13 +107,13 @@ def upgrade_file(
     )
 
 
-def _upgrade_settings(settings: dict[str, Any]) -> None:
-    if "smooth_ratio" in settings:
+def _upgrade_settings(model_class: type, settings: dict[str, Any]) -> None:
+    if issubclass(model_class, GDE):
         settings.setdefault("average_steps", False)
 
 
 def attach_migrations() -> None:
-    """Upgrade configs and states by whichever way they are loaded."""
+    """Upgrade a state by whichever way it is loaded, a user's own `torch.load` included."""
     load = GraphRecommender.load_state_dict
 
     def load_state_dict(self: GraphRecommender, state_dict: State, *args: Any, **kw: Any) -> Any:
@@ -121,4 +122,3 @@ def attach_migrations() -> None:
         return load(self, state, *args, **kw)
 
     GraphRecommender.load_state_dict = load_state_dict
-    Config.__setstate__ = upgrade_config

@@ -53,19 +53,18 @@ def register(model_class: M) -> M:
 
 
 def adopt(model_class: type, always: bool = False) -> bool:
-    """Return whether a model runs on our dataset and trainer; if so, set it up."""
-    name = model_class.__name__
-    if model_class.__module__.startswith(_GENERAL):
-        _attach(name)
-        return True
-    wanted = always or issubclass(model_class, GraphRecommender)
-    if (
-        wanted
-        and issubclass(model_class, GeneralRecommender)
-        and _registered.get(name) is not model_class
-    ):
+    """Give a general recommender our dataset and trainer, and return whether it is one.
+
+    A subclass of one of our models is also registered, and with `always` any other of the user's.
+    """
+    if not issubclass(model_class, GeneralRecommender):
+        return False
+    name, is_wanted = model_class.__name__, always or issubclass(model_class, GraphRecommender)
+    is_known = model_class.__module__.startswith(_GENERAL) or _registered.get(name) is model_class
+    if is_wanted and not is_known:
         register(model_class)
-    return _registered.get(name) is model_class
+    _attach(name)
+    return True
 
 
 def model_names() -> list[str]:
@@ -89,16 +88,6 @@ def find_model(name: str) -> type:
             raise
         # RecBole answers a mistyped name with an import error from an unrelated package.
         raise UnknownName("model", name, model_names()) from None
-
-
-def attach_models() -> None:
-    """Register our models, and set up RecBole's before any is asked for: a reload never asks."""
-    for model in MODELS:
-        register(model)
-    folder = Path(recbole.__file__).parent / "model" / "general_recommender"
-    for name in recbole_models():
-        if (folder / f"{name.lower()}.py").exists():
-            _attach(name)
 
 
 def _attach(name: str) -> None:

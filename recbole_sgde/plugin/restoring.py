@@ -58,7 +58,7 @@ class CheckpointingTrainer(Trainer):
         self.logger.info(f"Loading model structure and parameters from {file}")
 
     def _load_state(self, checkpoint: Checkpoint) -> None:
-        require_same_rows(checkpoint, self._origin())
+        require_same_rows(checkpoint, self.config, self._origin())
         self.model.load_state_dict(checkpoint["state_dict"])
         self.model.load_other_parameter(checkpoint.get("other_parameter"))
 

@@ -28,13 +28,14 @@ from ..models.base import GraphRecommender
 from ..models.settings import draws_plain_negatives
 from .epochs import own_epoch
 from .evaluation import ListEvaluation, scores_by_lists
-from .loaders import Data, as_loader, part_of
+from .loaders import Data, as_loader, is_untouched, part_of
 from .metrics import Metrics, precise_evaluator, rounded
 from .restoring import CheckpointingTrainer
 from .stock import is_stock_run
 
 Callback = Callable[[int, float], None]
 _SAVE_EVERY = 60  # seconds; a checkpoint can take longer to write than an epoch to train
+_LARGE_BUFFER = 1 << 16
 _COPIED_SETTINGS = (  # what RecBole's inherited methods read
     *("learner", "learning_rate", "weight_decay", "clip_grad_norm", "enable_amp", "device"),
     *("checkpoint_dir", "valid_metric_bigger", "eval_type", "stopping_step", "eval_step"),
@@ -199,9 +200,10 @@ class FastTrainer(CheckpointingTrainer):
         return isinstance(self.model, GraphRecommender) or not self.curve
 
     def _snapshot(self) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
-        # Our models' buffers are large, and never change in training.
-        ours = isinstance(self.model, GraphRecommender)
-        state = dict(self.model.named_parameters()) if ours else self.model.state_dict()
+        state = self.model.state_dict()
+        if isinstance(self.model, GraphRecommender):  # its large buffers are fixed spectra
+            large = [name for name, b in self.model.named_buffers() if b.numel() > _LARGE_BUFFER]
+            state = {name: value for name, value in state.items() if name not in large}
         copies = {name: value.detach().clone() for name, value in state.items()}
         return copies, copy.deepcopy(self.model.other_parameter())
 
@@ -261,7 +263,8 @@ class FastTrainer(CheckpointingTrainer):
     def _measure(self, data: Data, show_progress: bool = False) -> Metrics:
         part = part_of(data)
         self.model.eval()
-        if not scores_by_lists(self.config, part):
+        may_differ = is_stock_run(self.config) and not is_untouched(data)
+        if may_differ or not scores_by_lists(self.config, part):
             if max(self.config["topk"]) > part.item_num and self.eval_type.name == "RANKING":
                 raise ValueError(
                     f"topk={self.config['topk']} is more than the {part.item_num - 1} items"

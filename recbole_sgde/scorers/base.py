@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Self
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -20,8 +20,13 @@ class Scorer(ABC):
     items are the codes of the `Interactions` that it was fitted on.
     """
 
+    subclasses: ClassVar[dict[str, type["Scorer"]]] = {}
+    """By name, which is how a saved file finds its class."""
     graph: Csr
     """The users x items matrix that it was fitted on."""
+
+    def __init_subclass__(cls) -> None:
+        Scorer.subclasses[cls.__name__] = cls
 
     @abstractmethod
     def rank(

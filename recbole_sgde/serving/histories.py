@@ -16,18 +16,26 @@ _ANONYMOUS = "[one session]"
 
 
 def read_histories(
-    history: Any, items: IdIndex, options: Mapping[str, Any]
+    history: Any, items: IdIndex, time_unit: float, options: Mapping[str, Any]
 ) -> tuple[Interactions, np.ndarray | None]:
     """Read item ids, or a table of sessions, and drop unknown items with a warning.
+
+    Args:
+        history, options: As for `Recommender.recommend_for`.
+        items: The fit's.
+        time_unit: How many of the fit's units of time make a second.
 
     Returns:
         The rows, with sessions numbered from 0, and the sessions' ids if a column gave them.
     """
+    if isinstance(history, pd.DataFrame) and history.empty:
+        history, options = [], {}
     if isinstance(history, os.PathLike) or hasattr(history, "columns") or options:
         table = _read_table(history, options)
         names, codes = items.require_any(table.item_ids[1:], "the history")
         known = torch.from_numpy(codes)[table.items - 1]
-        rows = Interactions(table.users - 1, known, table.user_ids[1:], items.texts, table.times)
+        times = None if table.times is None else table.times * time_unit
+        rows = Interactions(table.users - 1, known, table.user_ids[1:], items.texts, times)
     else:
         names, codes = items.require_any(history, "the history")
         known = torch.from_numpy(codes)

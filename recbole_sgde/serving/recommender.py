@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..data.files import FilePath
+from ..data.interactions import FINER_UNITS_FROM
 from ..linalg.devices import chosen_device
 from ..linalg.ranking import NO_ITEM, ItemIndex
 from ..linalg.sparse import Csr
@@ -198,7 +199,7 @@ class Recommender:
             Columns item, score and rank; for a table of sessions, after a column user.
         """
         k, allowed = self._capped(k), self._allowed(allow, deny)
-        histories, names = read_histories(history, self._items, options)
+        histories, names = read_histories(history, self._items, self._time_unit, options)
         seen = histories.to_csr(self._device)
         uncovered = seen.where(self._covered_items[seen.indices]).lengths == 0
         ranked = self._scorer.rank_histories(histories, k, seen, allowed)
@@ -279,6 +280,12 @@ class Recommender:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
+
+    @cached_property
+    def _time_unit(self) -> float:
+        """A checkpoint has its file's times, which may be in milliseconds or finer."""
+        latest = float(self._fitted.rows.known_times().max())
+        return 1000.0 ** sum(latest >= start for start in FINER_UNITS_FROM)
 
     @cached_property
     def _directions(self) -> tuple[Tensor, ItemIndex]:

@@ -10,18 +10,17 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ..autosgde.scorer import AutoScorer
+from ..autosgde.scorer import AutoScorer  # noqa: F401  (a file may name it)
 from ..data.files import FilePath, replacing, resolved
 from ..data.interactions import Interactions, padded_ids
 from ..data.summary import Summary
 from ..errors import UnknownName
 from ..scorers.base import Scorer
-from ..scorers.factors import FactorScorer
+from ..scorers.factors import FactorScorer  # noqa: F401
 
 FORMAT = "recbole-sgde"
 VERSION = 3
 Quality = dict[str, dict[str, float]]
-_SCORERS = {cls.__name__: cls for cls in (FactorScorer, AutoScorer)}
 
 
 @dataclass(frozen=True)
@@ -97,11 +96,10 @@ def load(path: FilePath, device: torch.device) -> Fitted:
         from ..plugin.migrations import upgrade_file
 
         return upgrade_file(description, arrays, rows, seen, device)
-    kinds = _SCORERS | {cls.__name__: cls for cls in Scorer.__subclasses__()}
-    if description["scorer"] not in kinds:
-        raise UnknownName("imported Scorer", description["scorer"], kinds)
+    if description["scorer"] not in Scorer.subclasses:
+        raise UnknownName("imported Scorer", description["scorer"], Scorer.subclasses)
     own = {name[7:]: a.to(device) for name, a in arrays.items() if name.startswith("scorer.")}
-    scorer = kinds[description["scorer"]].from_arrays(own, rows)
+    scorer = Scorer.subclasses[description["scorer"]].from_arrays(own, rows)
     trending = arrays["trending"].to(device)
     return Fitted.described(description, scorer=scorer, rows=rows, seen=seen, trending=trending)
 

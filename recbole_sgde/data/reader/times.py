@@ -9,10 +9,10 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from ..ids import id_text
+from ..interactions import FINER_UNITS_FROM
 from .values import BLANKS
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_UNIT_FROM = (1e11, 1e14, 1e17)  # 1973 in ms, us and ns; as the unit before, the year 5138
 _EXCEL_1970, _EXCEL_2064 = 25569, 60000
 _PLACEHOLDER = re.compile(
     r"(000[01]|9999)([-/.]\d\d?[-/.]|(0000|0101|1231)$)|\d\d?[-/.]\d\d?[-/.](000[01]|9999)\b"
@@ -111,7 +111,9 @@ def _from_numbers(numbers: np.ndarray, name: str, unit: str | None, in_seconds: 
             return parse_times(dates, name, layout)
         if low > 1e6 and high < 32e6 and (np.abs(known % 10000 - 2020) < 50).all():
             raise _unreadable(f"the time {low:08.0f} looks like a date", ", as in %d%m%Y")
-        smallest, largest = (list(_PER_SECOND)[at] for at in np.digitize([low, high], _UNIT_FROM))
+        smallest, largest = (
+            list(_PER_SECOND)[at] for at in np.digitize([low, high], FINER_UNITS_FROM)
+        )
         if smallest != largest:
             raise _unreadable(
                 f"the times {low:.0f} and {high:.0f} seem to be in different units",
