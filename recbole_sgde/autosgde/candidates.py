@@ -44,11 +44,10 @@ class Query:
     batch: Batch
     views: Tensor
     projections: dict[str, Tensor]
-    peers: list
 
     @classmethod
     def of(cls, index: Arrays, batch: Batch) -> "Query":
-        present = batch.present[:, None, : X("L", 64)]
+        present = batch.present[:, None, : X("L", 128)]
         views = present
         if "next.ids" in index:
             places = torch.arange(present.shape[2], device=present.device)
@@ -66,7 +65,7 @@ class Query:
             )
             for name in ("fine", "coarse")
         }
-        return cls(batch, views, projections, [])
+        return cls(batch, views, projections)
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class Shortlist:
         batch = Batch(*(array[rows] for array in vars(query.batch).values()))
         projections = {name: array[rows] for name, array in query.projections.items()}
         votes = {name: Votes(*(array[rows] for array in v)) for name, v in self.votes.items()}
-        query = Query(batch, query.views[rows], projections, [p[rows] for p in query.peers])
+        query = Query(batch, query.views[rows], projections)
         return Shortlist(query, self.items[rows], self.scores[rows], votes)
 
     def similarities(self, source: str, n_items: int) -> Tensor:
@@ -115,7 +114,7 @@ def prior(index: Arrays) -> Tensor:
 def shortlist(index: Arrays, query: Query, length: int) -> Shortlist:
     """Return up to `length` candidates for each history, none of them its own."""
     batch = query.batch
-    voters = {"neighbors": X("L", 64), "next": X("Ln", 4), "later": X("Ll", 16), "earlier": X("Le", 8)}
+    voters = {"neighbors": X("L", 128), "next": X("Ln", 4), "later": X("Ll", 16)}
     votes = {
         name: _votes(index, name, batch.items[:, :count], query.views[:, :, :count])
         for name, count in voters.items()
@@ -171,12 +170,12 @@ def _peer_votes(index: Arrays, query: Query) -> Votes:
     users = torch.embedding(index["users.ids"], voters).flatten(1).long()
     weights = (torch.embedding(index["users.weights"], voters) * view).flatten(1)
     sums = sum_by_id(users, weights, users[:, :0], len(index["peers.ids"]))
-    query.peers[:] = users, sums
     columns = top_columns(sums, X("P", 32))
     closeness = sums.gather(1, columns)
     # The closest of all is often the user, whose own items will not count.
     closeness = (closeness / closeness[:, 1:2].clamp(min=1e-6)).clamp_(max=1)
-    return _votes(index, "peers", users.gather(1, columns), torch.stack([closeness, closeness**3], 1))
+    peers = users.gather(1, columns)
+    return _votes(index, "peers", peers, torch.stack([closeness, closeness**3], 1))
 
 
 def _mixed(index: Arrays, name: str, votes: Votes) -> tuple[Tensor, Tensor]:

@@ -54,7 +54,7 @@ def _votes(name: str, strongest: bool, index: Arrays, lists: Shortlist) -> Tenso
     """Return a source's sum under each view, and perhaps its strongest vote and their number."""
     similarities = lists.similarities(name, len(index["items"]))
     sums = (lists.votes[name].views @ similarities).transpose(0, 1)
-    parts = [(sums + 1e-3).log_(), (sums / (sums.amax(2, keepdim=True) + TINY)).sqrt_()]
+    parts = [(sums + 1e-3).log_()]
     if strongest:  # a sum drowns the one item that a candidate nearly always goes with
         parts.append(torch.stack([similarities.amax(1) + 1e-3, similarities.sign().sum(1) + 1]).log_())
     return torch.cat(parts)
@@ -71,30 +71,6 @@ def _reverse(index: Arrays, lists: Shortlist) -> Tensor:
     second = (weights * relative.gather(1, places).view_as(weights)).sum(2)
     total, sums = weights.sum(2) + 1e-6, direct.sum(2)
     return torch.stack([sums / total + 0.01, sums + 1e-3, direct.amax(2) + 1e-3, second / total + 1e-3, total + 1e-3, weights[:, :, 0] + 1e-3]).log_()
-
-
-def _fans(index: Arrays, lists: Shortlist) -> Tensor:
-    """Return how close the candidate's users are."""
-    users, sums = lists.query.peers
-    ids = torch.embedding(index["users.ids"], lists.items)
-    table = torch.zeros(len(users), len(index["peers.ids"])).scatter_add_(1, users, sums)
-    close = table.gather(1, ids.flatten(1).long()).view(ids.shape)
-    w = torch.embedding(index["users.weights"], lists.items)
-    n = (ids > 0).sum(2) + 1
-    a = (close * w).sum(2) * (index["degrees"].take(lists.items) + 1) / n
-    b = close.pow(3).sum(2) / n
-    c = close.amax(2)
-    x = torch.stack([a, b, c])
-    return torch.cat([(x / (x.mean(2, keepdim=True) + TINY) + 0.02).log(), ((close > 0).sum(2) / n)[None]])
-
-
-def _nearest(index: Arrays, lists: Shortlist) -> Tensor:
-    owned = lists.query.batch.items[:, :32]
-    norms = index["fine.norms"]
-    probes = torch.embedding(index["fine.vectors"], owned) / (norms[owned][:, :, None] + TINY)
-    cos = _products(probes, index["fine.vectors"], lists.items) / (norms[lists.items] + TINY)
-    near, count = cos.clamp(min=0).square(), lists.query.batch.lengths.clamp(1, 32)
-    return torch.stack([cos.amax(0), (near.sum(0) / count + 1e-4).log(), (near.pow(4).sum(0) / count + 1e-5).log()])
 
 
 def _spectrum(name: str, index: Arrays, lists: Shortlist) -> Tensor:
@@ -161,11 +137,8 @@ GROUPS = {
     "second_hop": Group("neighbors.ids", partial(_votes, "second_hop", False)),
     "peers": Group("peers.ids", partial(_votes, "peers", True)),
     "reverse": Group("neighbors.ids", _reverse),
-    "fans": Group("neighbors.ids", _fans),
-    "nearest": Group("neighbors.ids", _nearest),
     "next": Group("next.ids", partial(_votes, "next", False)),
     "later": Group("later.ids", partial(_votes, "later", False)),
-    "earlier": Group("earlier.ids", partial(_votes, "earlier", False)),
     "fine": Group("fine.vectors", partial(_spectrum, "fine")),
     "coarse": Group("coarse.vectors", partial(_spectrum, "coarse")),
     "sequence": Group("sequence.vectors", _sequence),

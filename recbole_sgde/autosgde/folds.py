@@ -51,14 +51,18 @@ def training_folds(rows: Interactions, task: Task, generator: torch.Generator) -
     """Yield folds, the most telling first. No pair of `rows` may repeat."""
     if task == "random":
         ranks, sizes = rank_in_group(rows.users)
-        order = torch.randperm(len(rows), generator=generator, device=generator.device).cpu()
-        for part in order.tensor_split(round(1 / _HIDDEN_SHARE))[: X("folds", 4)]:
-            hidden = torch.zeros(len(rows), dtype=torch.bool).index_fill_(0, part, True)
+        device = generator.device
+        phases = torch.rand(int(rows.users.max()) + 1, generator=generator, device=device).cpu()[rows.users]
+        places = (ranks / sizes + phases) % 1
+        noise = torch.rand(len(rows), generator=generator, device=device).cpu()
+        places = torch.where(phases * 1000 % 1 < X("block", 0), places, noise)
+        for fold in range(X("folds", 10)):
+            hidden = (places / X("hs", _HIDDEN_SHARE)).long() == fold
             yield Fold(task, rows.take(~hidden), rows.take(hidden))
         return
     if task == "future":
         earlier = rows
-        for _ in range(X("cuts", 3)):
+        for _ in range(X("cuts", 6)):
             hidden = latest_rows(earlier, _HIDDEN_SHARE)
             earlier, later = earlier.take(~hidden), earlier.take(hidden)
             yield Fold(task, earlier, later)

@@ -51,7 +51,6 @@ def build_index(
     if task != "random":
         tables["next"] = transitions(histories, degrees, 2, 2.0, X("Kn", 64))
         tables["later"] = transitions(histories, degrees, 20, 0.7, X("Kl", 128))
-        tables["earlier"] = transitions(histories, degrees, -20, 0.7, X("Ke", 64))
         index |= _transition_spectrum(tables["later"], min(size, X("tk", 96)), seed)
     for name, (ids, weights) in tables.items():
         index[f"{name}.ids"], index[f"{name}.weights"] = ids, weights

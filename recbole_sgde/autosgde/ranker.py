@@ -104,11 +104,11 @@ def fit_ranker(
             hidden = torch.baddbmm(bias, silu(hidden) if depth else hidden, weight)
         return hidden.view(inputs.shape[:3])
 
-    n_hits = int(examples.targets.count_nonzero())
-    n_steps = int(X("sm", 1) * min(max(n_hits // 25, 100), X("steps", 800)))
-    decay = X("wd", 1) * min(1.0, _FEW_HITS / n_hits) ** 1.5
+    n_hits = float(examples.targets.count_nonzero(1).sqrt().sum())
+    n_steps = int(X("sm", 1) * min(max(n_hits // 15, 100), X("steps", 1500)))
+    decay = X("wd", 0.5) * min(2.0, 5000 / n_hits) ** 1.5
     weights = [array for layer in layers for array in layer]
-    descend(weights, logits, examples, (n_steps, members, X("bs", 64)), X("lr", 0.01), decay, generator)
+    descend(weights, logits, examples, (n_steps, members, X("bs", 64)), X("lr", 0.02), decay, generator)
 
     (first, first_bias), (second, second_bias), (third, _) = layers
     first = (first / deviation[:, None]).transpose(0, 1).flatten(1)

@@ -96,7 +96,7 @@ def _learn(
             stacked = torch.cat(list(features.values()))
             parts.append(sample_examples(stacked, lists.items > 0, hits, X("sample", 48), generator))
         room -= len(some)
-        if room < X("room", 0.4) * settings.n_training_lists:
+        if room < X("room", 0.1) * settings.n_training_lists:
             break
     if sum(int(part.targets.count_nonzero()) for part in parts) < _ENOUGH_HITS:
         return mix
