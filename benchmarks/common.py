@@ -17,7 +17,8 @@ from recbole.data import create_dataset
 from recbole.utils import init_seed
 
 from recbole_sgde.data.files import write_text
-from recbole_sgde.experiments.run import identity, new_trainer, run_experiment
+from recbole_sgde.experiments.identity import identity
+from recbole_sgde.experiments.run import new_trainer, run_experiment
 from recbole_sgde.plugin.config import RunConfig
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -65,7 +66,7 @@ def measure(job: Callable[[], Any], repeats: int = 1) -> Cost:
 
 
 class Runs:
-    """Experiments that are run once, and read back while their data and settings stay the same."""
+    """Experiments that are run once, and read back while data, settings and code stay the same."""
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.data_path, self.folder = options.data_path, options.work
@@ -75,9 +76,7 @@ class Runs:
 
     def test(self, model: Any, dataset: str, **settings: Any) -> dict[str, Any]:
         """The result of `recbole-sgde run`."""
-        return self._once(
-            "test", lambda config: run_experiment(config)[0], model, dataset, settings
-        )
+        return self.once("test", lambda config: run_experiment(config)[0], model, dataset, settings)
 
     def sampled_and_full(self, model: Any, dataset: str, **settings: Any) -> list[dict[str, Any]]:
         """One fit under `gcne-paper`, tested against 99 items and then against all."""
@@ -87,7 +86,7 @@ class Runs:
             config["eval_args"]["mode"]["test"] = "full"
             return [sampled, {"test_result": trainer.evaluate(trainer.evaluation.part, False)}]
 
-        return self._once("both", both, model, dataset, settings)
+        return self.once("both", both, model, dataset, settings)
 
     def validation(self, model: Any, dataset: str, **settings: Any) -> float:
         """The best validation score. No test row is ranked."""
@@ -99,14 +98,14 @@ class Runs:
             trainer.choose_epochs(train, valid)
             return trainer.best_valid_score
 
-        return self._once("validation", score, model, dataset, settings)
+        return self.once("validation", score, model, dataset, settings)
 
-    def _once(
+    def once(
         self, kind: str, job: Callable[..., Any], model: Any, dataset: str, settings: dict[str, Any]
     ) -> Any:
         config = RunConfig(model, dataset, settings={"data_path": self.data_path, **settings})
         digest = hashlib.sha256(json.dumps([kind, identity(config)], sort_keys=True).encode())
-        for file in sorted(Path(self.data_path, dataset).glob("*.inter")):
+        for file in (Path(__file__), *sorted(Path(self.data_path, dataset).glob("*.inter"))):
             digest.update(file.read_bytes())
         record = self.folder / f"{dataset}-{config['model']}-{digest.hexdigest()[:16]}.json"
         if not record.exists():

@@ -12,18 +12,21 @@ import numpy as np
 from recbole.data import create_dataset
 from tqdm import tqdm
 
-from ..data.files import FilePath, write_text
+from ..data.files import FilePath, resolved, write_text
 from ..linalg.graph import item_spectrum
+from ..models.base import interactions_of
 from ..plugin import registry
 from ..plugin.config import Files, RunConfig, given_settings, split_sections
-from ..plugin.loaders import graph_of
+from ..plugin.dataset import origins
+from ..plugin.metrics import rounded
+from ..scorers.popularity import popular_where, popularity
 from .comparison import Comparison
+from .identity import identity
 from .isolation import JobFailed, Worker
 from .report import write_reports
 from .run import (
     ROW_KEYS,
     fair_config,
-    identity,
     require_same_rows,
     run_experiment,
     settings_of,
@@ -46,24 +49,46 @@ def compare(
     memory_limit: float | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """Run every model with every seed. With `output`, write the reports there, and resume.
+    """Run every model with every seed, on the same rows.
 
-    A number of seeds counts up from the `seed` setting. In the settings, a section under a
-    model's name is for that model alone. The limits are for each run, in seconds and gigabytes.
+    Args:
+        models: Names or classes of general recommenders, ours or RecBole's.
+        dataset: A folder under `data_path`, or a named dataset.
+        seeds: The seeds, or how many, counting up from the `seed` setting.
+        output: A folder for the reports, from which a later comparison resumes.
+        config_files, config_dict: Settings. A section under a model's name is for it alone. A
+            `split_seed`, even in a section, fixes the rows, and seeds then vary only the models.
+        time_limit, memory_limit: For each run, in seconds and gigabytes.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The runs, with their `table` of means, deviations and p-values.
     """
     classes = [registry.find_model(m) if isinstance(m, str) else m for m in dict.fromkeys(models)]
     for cls in classes:
         registry.adopt(cls, always=True)
     common, sections = split_sections(config_files, config_dict)
-    for name, section in sections.items():
-        require_same_rows(section, f"the section for {name}")
     given = {cls: given_settings(cls, config_files, config_dict) for cls in classes}
-    shared = RunConfig("SGDE", dataset, settings=_about_rows(common))
+    own = [(cls.__name__, settings) for cls, settings in given.items()]
+    split = _shared_split([("the comparison", common), *sections.items(), *own])
+    shared = RunConfig("SGDE", dataset, settings=_about_rows(common) | split)
+    for name, section in sections.items():
+        # Tuned settings repeat what chose their rows, and may do so if it is the same here.
+        changes = {
+            key: value
+            for key, value in section.items()
+            if key in ROW_KEYS - {"split_seed"} and value != common.get(key, shared[key])
+        }
+        require_same_rows(changes, f"the section for {name}")
     seeds = list(range(shared["seed"], shared["seed"] + seeds) if isinstance(seeds, int) else seeds)
     if not (classes and seeds):
         raise ValueError("a comparison needs at least one model and one seed")
     # All configurations first, so that a typo stops the comparison before it has cost anything.
-    jobs = [(cls, given[cls] | {"seed": seed}) for seed in dict.fromkeys(seeds) for cls in classes]
+    jobs = [
+        (cls, given[cls] | split | {"seed": seed})
+        for seed in dict.fromkeys(seeds)
+        for cls in classes
+    ]
     identities = [identity(fair_config(cls, dataset, settings)) for cls, settings in jobs]
     train = create_dataset(shared).build()[0]
 
@@ -72,9 +97,12 @@ def compare(
         bar = tqdm(list(zip(jobs, identities, strict=True)), "Comparing", disable=not progress)
         for (cls, settings), described in bar:
             bar.set_postfix_str(f"{cls.__name__}, seed {settings['seed']}")
-            described["data_digest"] = shared["data_digest"]
+            described["data"] = (
+                origins[shared]["data"],
+                train.test_rows and train.test_rows.fingerprint,
+            )
             key = hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:24]
-            record = None if output is None else Path(output, "runs", f"{key}.json")
+            record = None if output is None else resolved(output) / "runs" / f"{key}.json"
             if record and record.exists():
                 runs.append(json.loads(record.read_text(encoding="utf-8")))
                 continue
@@ -88,7 +116,7 @@ def compare(
                     write_text(record, json.dumps(run))
             runs.append(run)
 
-    graph = graph_of([train], train, shared["device"])
+    graph = train.rows.to_csr(shared["device"])
     size = min(_SPECTRUM_SIZE, *graph.shape)
     comparison = Comparison(
         dataset=dataset,
@@ -96,6 +124,7 @@ def compare(
             key: settings_of(shared)[key] for key in ("protocol", "eval_args", "valid_metric")
         },
         seeds=seeds,
+        split_seed=shared["split_seed"],
         baselines=[cls.__name__ for cls in classes if cls.__module__.startswith("recbole.")],
         runs=runs,
         spectrum={
@@ -106,6 +135,20 @@ def compare(
     if output is not None:
         write_reports(comparison, Path(output))
     return comparison
+
+
+def _shared_split(layers: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, int]:
+    """The `split_seed` on which some named settings agree, if any of them has one."""
+    holders: dict[int, str] = {}
+    for name, settings in layers:
+        if settings.get("split_seed") is not None:
+            holders.setdefault(settings["split_seed"], name)
+    if len(holders) > 1:
+        listed = " and ".join(f"{seed} for {name}" for seed, name in holders.items())
+        raise ValueError(
+            f"split_seed is {listed}: all runs share their rows, so tune every model on one split"
+        )
+    return {"split_seed": min(holders)} if holders else {}
 
 
 def _about_rows(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,12 +168,18 @@ def _measure(model_class: type, dataset: str, settings: dict[str, Any]) -> dict[
     if result["test_result"] is None:
         raise ValueError("the split has no test rows")
     if (evaluation := trainer.evaluation) is not None:
-        scores = evaluation.per_user(trainer.valid_metric)
-        users = evaluation.users.cpu()
-        activity = trainer.rows.users.bincount(minlength=trainer.rows.user_num)[users]
+        known, users = interactions_of(trainer.part), evaluation.users.cpu()
+        # What a model does for users without a history says nothing of what it has learned.
+        ranked = (evaluation.items.float(), evaluation.items)
+        counts = popularity(known).to(config["device"])
+        activity = known.users.bincount(minlength=known.shape[0])[users]
+        is_new = (activity == 0).to(config["device"])
+        _, items = popular_where(is_new, ranked, counts, evaluation.seen, None)
+        result["test_result"] = rounded(config, evaluation.score(items))
         result["coverage"] = np.count_nonzero(evaluation.items.unique().cpu()) / (
-            trainer.rows.item_num - 1
+            known.shape[1] - 1
         )
+        scores = evaluation.per_user(trainer.valid_metric)
         if scores is not None:
             result["per_user"] = {
                 "user": users.tolist(),
