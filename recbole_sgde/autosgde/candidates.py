@@ -12,11 +12,14 @@ from torch.nn.functional import embedding_bag, pad
 
 from ._x import X
 from .histories import Arrays, Batch
-from .pooling import places_in, sum_by_id, top_columns
+from .pooling import look_up, sum_by_id, top_columns
 
 TINY = 1e-12
-_DECAYS = (1.0, 0.0, 0.7, 0.93)  # a view's weight falls by this with each place from the end
-_HALF_LIVES = (0.02, 0.0005)
+VOTERS = {"neighbors": 128, "next": 4, "later": 16}
+"""For each table of neighbours, how many of a history's first items vote."""
+_DECAYS = (1.0, 0.0, 0.7, 0.93)  # a view's weight falls by this with each place from the newest
+_HALF_LIVES = (0.02, 0.0005)  # or halves in this time
+_FIRST_ROUND, _SECOND_HOP_VOTERS = 400, 24
 
 
 class Votes(NamedTuple):
@@ -33,154 +36,134 @@ class Votes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Query:
-    """A batch of histories, and what both stages derive from it.
+class Shortlist:
+    """Each history's candidates, best first by the mix, and how they were found.
 
     Attributes:
-        views: (n, views, voters) weights of the newest items. The first view is even.
+        views: (n, views, voters) weights of the history's first items. The first view is even.
         projections: For each spectrum, the (n, components) sum over the whole history.
+        votes: Every source's votes, by name.
+        items, scores: (n, length); 0 where the candidates have run out.
     """
 
     batch: Batch
     views: Tensor
     projections: dict[str, Tensor]
-
-    @classmethod
-    def of(cls, index: Arrays, batch: Batch) -> "Query":
-        present = batch.present[:, None, : X("L", 128)]
-        views = present
-        if "next.ids" in index:
-            places = torch.arange(present.shape[2], device=present.device)
-            views = present * present.new_tensor(_DECAYS)[:, None] ** places
-        if "clock" in index:
-            ages = (batch.times[:, :1] - batch.times[:, : present.shape[2]])[:, None]
-            halvings = (ages / ages.new_tensor(_HALF_LIVES)[:, None]).clamp_(max=20)
-            views = torch.cat([views, present * 0.5**halvings], dim=1)
-        projections = {
-            name: embedding_bag(
-                batch.items,
-                index[f"{name}.vectors"],
-                mode="sum",
-                per_sample_weights=index[f"{name}.scales"].take(batch.items),
-            )
-            for name in ("fine", "coarse")
-        }
-        return cls(batch, views, projections)
-
-
-@dataclass(frozen=True)
-class Shortlist:
-    """Each history's candidates, best first by the mix.
-
-    Attributes:
-        items, scores: (n, length); 0 where the candidates have run out.
-        votes: Every source's votes, by name.
-    """
-
-    query: Query
+    votes: dict[str, Votes]
     items: Tensor
     scores: Tensor
-    votes: dict[str, Votes]
 
     def __getitem__(self, rows: Tensor) -> "Shortlist":
-        query = self.query
-        batch = Batch(*(array[rows] for array in vars(query.batch).values()))
-        projections = {name: array[rows] for name, array in query.projections.items()}
-        votes = {name: Votes(*(array[rows] for array in v)) for name, v in self.votes.items()}
-        query = Query(batch, query.views[rows], projections)
-        return Shortlist(query, self.items[rows], self.scores[rows], votes)
+        return Shortlist(
+            Batch(*(array[rows] for array in self.batch)),
+            self.views[rows],
+            {name: array[rows] for name, array in self.projections.items()},
+            {name: Votes(*(array[rows] for array in own)) for name, own in self.votes.items()},
+            self.items[rows],
+            self.scores[rows],
+        )
 
-    def similarities(self, source: str, n_items: int) -> Tensor:
-        """Return the (n, voters, length) weight of a source's votes for each candidate."""
-        items, weights, _ = self.votes[source]
-        places = places_in(self.items, items.flatten(1), n_items).view_as(items)
-        spread = weights.new_zeros(*items.shape[:2], self.items.shape[1] + 1)
-        return spread.scatter_(2, places, weights)[:, :, 1:]
-
-
-def even_mix(index: Arrays) -> dict[str, Tensor]:
-    """Return the mix to start from: every source alike, and a mild taste for popular items."""
-    powers = torch.zeros_like(index["popularity"][0])
-    powers[0] = 0.2
-    return {"mix.powers": powers}
+    def votes_for(self, items: Tensor, weights: Tensor, n_items: int) -> Tensor:
+        """Return the (n, voters, length) weight that each voter's list has for each candidate."""
+        length = self.items.shape[1]
+        numbers = torch.arange(1, length + 1, dtype=torch.int16, device=items.device)
+        places = look_up(self.items, numbers.expand_as(self.items), items.flatten(1), n_items)
+        spread = weights.new_zeros(*items.shape[:2], length + 1)
+        return spread.scatter_(2, places.long().view_as(items), weights)[:, :, 1:]
 
 
-def prior(index: Arrays) -> Tensor:
-    """Return the (items,) factor by which the mix scales each item's votes."""
-    logits = index["popularity"] @ index["mix.powers"]
-    return pad((logits[1:] - logits[1:].max()).clamp(min=-20).exp(), (1, 0))
+def with_mix(index: Arrays, mix: Arrays) -> dict[str, Tensor]:
+    """Return an index with a mix: a gain for each source and view, and powers of popularity.
+
+    Without one, all sources count alike and popular items a little more.
+    """
+    popularity = index["popularity"]
+    gains = dict.fromkeys([*VOTERS, "peers", "second_hop", "head"], 0.3) | {"floor": 0.01}
+    even = {f"mix.{name}": popularity.new_full((1,), gain) for name, gain in gains.items()}
+    even["mix.powers"] = pad(popularity.new_full((1,), 0.2), (0, popularity.shape[1] - 1))
+    mix = {**even, **mix}
+    logits = popularity[1:] @ mix["mix.powers"]
+    return {**index, **mix, "prior": pad((logits - logits.max()).clamp(min=-20).exp(), (1, 0))}
 
 
-def shortlist(index: Arrays, query: Query, length: int) -> Shortlist:
+def shortlist(index: Arrays, batch: Batch, length: int) -> Shortlist:
     """Return up to `length` candidates for each history, none of them its own."""
-    batch = query.batch
-    voters = {"neighbors": X("L", 128), "next": X("Ln", 4), "later": X("Ll", 16)}
+    views = _views(index, batch)
     votes = {
-        name: _votes(index, name, batch.items[:, :count], query.views[:, :, :count])
-        for name, count in voters.items()
+        name: _votes(index, name, batch.items[:, :count], views[:, :, :count])
+        for name, count in VOTERS.items()
         if f"{name}.ids" in index
     }
-    if X("P", 32):
-        votes["peers"] = _peer_votes(index, query)
-    items, sums, scores = _best(index, batch, [_mixed(index, *v) for v in votes.items()], max(length, 400))
-    seeds = X("seeds", 24)
-    hop = votes["second_hop"] = _votes(index, "neighbors", items[:, :seeds], scores[:, None, :seeds], X("K2", 50))
-    head = head_votes(index, query, index["head.vectors"])
-    votes["head"] = Votes(index["head"].expand(len(head), 1, -1), head[:, None], torch.ones_like(head[:, :1, None]))
-    pools = [(items, sums), _mixed(index, "second_hop", hop), (votes["head"].items[:, 0], mixed_head(index, head))]
+    votes["peers"] = _votes(index, "peers", *_peers(index, batch, views))
+    pools = [_mixed(index, name, own) for name, own in votes.items()]
+    items, sums, scores = _best(index, batch, pools, max(length, _FIRST_ROUND))
+
+    leaders = slice(_SECOND_HOP_VOTERS)
+    votes["second_hop"] = _votes(index, "closest", items[:, leaders], scores[:, None, leaders])
+    projections = {name: _projection(index, name, batch.items) for name in ("fine", "coarse")}
+    smooth = (projections["coarse"] @ index["head.vectors"].T).clamp_(min=0)[:, None]
+    scale = smooth.amax(2, keepdim=True).clamp_(min=1e-6).reciprocal_()
+    votes["head"] = Votes(index["head.ids"].expand_as(smooth), smooth, scale)
+    head, gains = _mixed(index, "head", votes["head"])
+    hop = _mixed(index, "second_hop", votes["second_hop"])
+    pools = [(items, sums), hop, (head, gains.add_(index["mix.floor"]))]
     items, _, scores = _best(index, batch, pools, length)
-    return Shortlist(query, items, scores, votes)
+    return Shortlist(batch, views, projections, votes, items, scores)
 
 
-def head_votes(index: Arrays, query: Query, vectors: Tensor) -> Tensor:
-    """Return (n, vectors) scores by the coarse spectrum, up to about 1."""
-    projection = query.projections["coarse"]
-    scale = (projection @ index["head.vectors"].T).amax(1, keepdim=True).clamp_(min=1e-6)
-    return (projection / scale @ vectors.T).clamp_(min=0)
-
-
-def mixed_head(index: Arrays, head: Tensor) -> Tensor:
-    return head * _gains(index, "head") + index.get("mix.floor", 0.01)
-
-
-def all_scores(index: Arrays, lists: Shortlist) -> Tensor:
-    """Return the (n, items) mix of every item, as if all were in the head."""
-    sums = mixed_head(index, head_votes(index, lists.query, index["coarse.vectors"]))
+def mix_of_all_items(index: Arrays, lists: Shortlist) -> Tensor:
+    """Return (n, items) scores by the mix, as if every item were in the head."""
+    smooth = (lists.projections["coarse"] @ index["coarse.vectors"].T).clamp_(min=0)
+    sums = smooth.mul_(lists.votes["head"].views[:, 0] * index["mix.head"]).add_(index["mix.floor"])
     for name, votes in lists.votes.items():
         if name != "head":
             sums.scatter_add_(1, *_mixed(index, name, votes))
     return sums.mul_(index["prior"])
 
 
-def _gains(index: Arrays, name: str) -> Tensor | float:
-    return index.get(f"mix.{name}", 0.3)
+def _views(index: Arrays, batch: Batch) -> Tensor:
+    """Return weights of the voters: even; with an order, by place; with a clock, by age too."""
+    places = torch.arange(min(batch.items.shape[1], VOTERS["neighbors"]), device=batch.items.device)
+    present = (places < batch.lengths).float()[:, None]
+    if "now" not in index:
+        return present
+    views = [present * (present.new_tensor(_DECAYS)[:, None] ** places).clamp_(min=1e-6)]
+    if "clock" in index:
+        ages = (batch.times[:, :1] - batch.times[:, : len(places)])[:, None]
+        views.append(present * 0.5 ** (ages / ages.new_tensor(_HALF_LIVES)[:, None]).clamp_(max=20))
+    return torch.cat(views, dim=1)
 
 
-def _votes(index: Arrays, table: str, voters: Tensor, views: Tensor, width: int | None = None) -> Votes:
-    """Look up the voters' lists, and scale each view so that no item can sum to more than 1."""
-    items = torch.embedding(index[f"{table}.ids"][:, :width], voters).long()
-    weights = torch.embedding(index[f"{table}.weights"][:, :width], voters)
-    most = (views * weights[:, None, :, 0]).sum(2, keepdim=True)
-    return Votes(items, weights, views / most.clamp_(min=TINY))
+def _projection(index: Arrays, name: str, items: Tensor) -> Tensor:
+    scales = index[f"{name}.scales"].take(items)
+    return embedding_bag(items, index[f"{name}.vectors"], mode="sum", per_sample_weights=scales)
 
 
-def _peer_votes(index: Arrays, query: Query) -> Votes:
-    """Return the votes of the users who share most of a history's items."""
-    voters, view = query.batch.items[:, :X("Lu", 32)], query.views[:, min(3, query.views.shape[1] - 1), :X("Lu", 32), None]
+def _votes(index: Arrays, table: str, voters: Tensor, views: Tensor) -> Votes:
+    """Look up the voters' lists, and scale each view by the sum of their first weights."""
+    items = torch.embedding(index[f"{table}.ids"], voters).long()
+    weights = torch.embedding(index[f"{table}.weights"], voters)
+    return Votes(items, weights, views / (views @ weights[:, :, :1]).clamp_(min=1e-6))
+
+
+def _peers(index: Arrays, batch: Batch, views: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the users who share most of a history's items, and two views of their closeness."""
+    voters = batch.items[:, : X("Lu", 64)]
+    view = views[:, : len(_DECAYS)][:, -1, : voters.shape[1], None]  # the gentlest decay, if any
     users = torch.embedding(index["users.ids"], voters).flatten(1).long()
-    weights = (torch.embedding(index["users.weights"], voters) * view).flatten(1)
+    weights = torch.embedding(index["users.weights"], voters).mul_(view).flatten(1)
     sums = sum_by_id(users, weights, users[:, :0], len(index["peers.ids"]))
-    columns = top_columns(sums, X("P", 32))
+    columns = top_columns(sums, X("P", 48))
     closeness = sums.gather(1, columns)
-    # The closest of all is often the user, whose own items will not count.
+    peers = users.gather(1, columns).mul_(closeness > 0)
+    # The closest of all is often the user, so the second sets the scale.
     closeness = (closeness / closeness[:, 1:2].clamp(min=1e-6)).clamp_(max=1)
-    peers = users.gather(1, columns)
-    return _votes(index, "peers", peers, torch.stack([closeness, closeness**3], 1))
+    return peers, torch.stack([closeness, closeness**3], dim=1)
 
 
 def _mixed(index: Arrays, name: str, votes: Votes) -> tuple[Tensor, Tensor]:
     """Return a source's (n, votes) items, and what each vote adds to the mix."""
-    gains = (votes.views.mT * _gains(index, name)).sum(2, keepdim=True)
+    gains = (votes.views.mT * index[f"mix.{name}"]).sum(2, keepdim=True)
     return votes.items.flatten(1), (votes.weights * gains).flatten(1)
 
 
@@ -190,7 +173,7 @@ def _best(
     """Return the best items that a history lacks, their summed votes and their scores."""
     items, votes = (torch.cat(parts, dim=1) for parts in zip(*pools, strict=True))
     sums = sum_by_id(items, votes, batch.items, len(index["prior"]))
-    scores = index["prior"].take(items).mul_(sums)
+    scores = index["prior"].expand(len(items), -1).gather(1, items).mul_(sums)
     columns = top_columns(scores, length)
     scores = scores.gather(1, columns)
     return items.gather(1, columns).mul_(scores > 0), sums.gather(1, columns), scores

@@ -5,26 +5,27 @@ that users are comparable. To add one, put its arrays in the index and its funct
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ._x import X
+from ..linalg.dense import chunk_size
 from .candidates import TINY, Shortlist
 from .histories import Arrays
-from .pooling import places_in
+from .pooling import look_up
 from .trends import rows_so_far, trend
 
+_VECTOR_ENTRIES = 1 << 17  # looked up at a time, so that they stay in cache
 
-@dataclass(frozen=True)
-class Group:
-    """Features, and the array of the index without which there are none."""
 
-    needs: str
+class Group(NamedTuple):
+    """A function for some features, and the array of the index without which there are none."""
+
     compute: Callable[[Arrays, Shortlist], Tensor]
+    needs: str
 
 
 def available_groups(index: Arrays) -> list[str]:
@@ -40,74 +41,78 @@ def build_features(index: Arrays, lists: Shortlist, groups: Iterable[str]) -> di
 def _shortlist(index: Arrays, lists: Shortlist) -> Tensor:
     """Return the mix's score and place, and the degrees of the item and the user."""
     scores = lists.scores
-    places = torch.arange(1, scores.shape[1] + 1, device=scores.device)
-    columns = [
+    return _logs(
         scores / (scores[:, :1] + TINY) + 1e-3,
-        places,
+        torch.arange(1, scores.shape[1] + 1, device=scores.device),
         index["degrees"].take(lists.items) + 1,
-        lists.query.batch.lengths + 1,
-    ]
-    return torch.stack(torch.broadcast_tensors(*columns)).log_()
+        lists.batch.lengths + 1,
+    )
 
 
-def _votes(name: str, strongest: bool, index: Arrays, lists: Shortlist) -> Tensor:
-    """Return a source's sum under each view, and perhaps its strongest vote and their number."""
-    similarities = lists.similarities(name, len(index["items"]))
-    sums = (lists.votes[name].views @ similarities).transpose(0, 1)
-    parts = [(sums + 1e-3).log_()]
-    if strongest:  # a sum drowns the one item that a candidate nearly always goes with
-        parts.append(torch.stack([similarities.amax(1) + 1e-3, similarities.sign().sum(1) + 1]).log_())
-    return torch.cat(parts)
+def _votes(name: str, index: Arrays, lists: Shortlist, peaks: bool = False) -> Tensor:
+    """Return a source's sum under each view; with `peaks`, its strongest vote and their number."""
+    items, weights, views = lists.votes[name]
+    votes = lists.votes_for(items, weights, len(index["items"]))
+    sums = (views @ votes).add_(1e-3).log_().transpose(0, 1)
+    if not peaks:
+        return sums
+    # A sum drowns the one item that a candidate nearly always goes with.
+    return torch.cat([sums, _logs(votes.amax(1) + 1e-3, votes.sign_().sum(1) + 1)])
 
 
 def _reverse(index: Arrays, lists: Shortlist) -> Tensor:
-    """Return how many of each candidate's own neighbours are in the history, or shortlisted."""
-    owned, scores = lists.query.batch.items[:, :2048], lists.scores
-    ids = torch.embedding(index["neighbors.ids"][:, : X("Kr", 48)], lists.items)
-    weights = torch.embedding(index["neighbors.weights"][:, : X("Kr", 48)], lists.items)
-    places = places_in(torch.cat([lists.items, owned], 1), ids.flatten(1).long(), len(index["items"]))
-    direct = weights * (places > scores.shape[1]).view_as(weights)
-    relative = pad(scores / (scores[:, :1] + TINY), (1, owned.shape[1]))
-    second = (weights * relative.gather(1, places).view_as(weights)).sum(2)
-    total, sums = weights.sum(2) + 1e-6, direct.sum(2)
-    return torch.stack([sums / total + 0.01, sums + 1e-3, direct.amax(2) + 1e-3, second / total + 1e-3, total + 1e-3, weights[:, :, 0] + 1e-3]).log_()
+    """Return how much of each candidate's own closest items is in the history, or shortlisted."""
+    owned, scores = lists.batch.items, lists.scores
+    ids = torch.embedding(index["closest.ids"], lists.items).flatten(1).long()
+    weights = torch.embedding(index["closest.weights"], lists.items)
+    # One look-up serves both questions: the history's items are the positive ones.
+    marks = pad(scores / -(scores[:, :1] + TINY), (0, owned.shape[1]), value=1)
+    found = look_up(torch.cat([lists.items, owned], dim=1), marks, ids, len(index["items"]))
+    found = found.view_as(weights).mul_(weights)
+    both, total = found.sum(2), weights.sum(2) + 1e-6
+    direct = found.clamp_(min=0).sum(2)
+    return _logs(
+        direct / total + 0.01,
+        direct + 1e-3,
+        found.amax(2) + 1e-3,
+        (direct - both) / total + 1e-3,
+        total + 1e-3,
+        weights[:, :, 0] + 1e-3,
+    )
 
 
 def _spectrum(name: str, index: Arrays, lists: Shortlist) -> Tensor:
-    """Return the score within each octave: from these the ranker builds its own filter."""
-    query, vectors = lists.query, index[f"{name}.vectors"]
-    projection, octaves = query.projections[name][:, None], index[f"{name}.octaves"]
-    probes = torch.cat([projection * octaves, projection], dim=1)
-    if query.views.shape[1] > 1:
-        voters = query.batch.items[:, : query.views.shape[2]]
-        views = query.views[:, 1:] * index[f"{name}.scales"].take(voters)[:, None]
-        probes = torch.cat([probes, views @ torch.embedding(vectors, voters)], dim=1)
-    scores = _products(probes, vectors, lists.items)
+    """Return the score within each octave, from which the ranker builds its own filter.
+
+    The scores of the later views follow, then every view's cosine, and the two norms.
+    """
+    vectors, octaves = index[f"{name}.vectors"], index[f"{name}.octaves"]
+    wholes = lists.projections[name][:, None]
+    parts = wholes * octaves
+    if lists.views.shape[1] > 1:
+        voters = lists.batch.items[:, : lists.views.shape[2]]
+        views = lists.views[:, 1:] * index[f"{name}.scales"].take(voters)[:, None]
+        wholes = torch.cat([wholes, views @ torch.embedding(vectors, voters)], dim=1)
+    scores = _products(torch.cat([parts, wholes], dim=1), vectors, lists.items)
     parts, totals = scores[: len(octaves)], scores[len(octaves) :]
-    norms = index[f"{name}.norms"].take(lists.items)
-    lengths = probes[:, len(octaves) :].norm(dim=2).T[:, :, None]
-    sizes = torch.stack(torch.broadcast_tensors(norms + 1e-4, lengths[0] + 1e-6)).log_()
-    spreads = totals.square().mean(2, keepdim=True).sqrt_() + TINY
-    relative = torch.cat([parts / spreads[0], totals[1:] / spreads[1:]]).mul_(2)
-    return torch.cat([relative.abs().log1p_().copysign_(relative), totals / (norms * lengths + TINY), sizes])
+    norms, lengths = index[f"{name}.norms"].take(lists.items), _norms(wholes).transpose(0, 1)
+    return torch.cat(
+        [
+            _squashed(parts, totals[:1]),
+            _squashed(totals[1:], totals[1:]),
+            totals / (norms * lengths).add_(TINY),
+            _logs(norms + 1e-4, lengths[0] + 1e-6),
+        ]
+    )
 
 
 def _sequence(index: Arrays, lists: Shortlist) -> Tensor:
-    """Return the smoothed transitions from each view of the history."""
-    query = lists.query
-    voters = query.batch.items[:, : query.views.shape[2]]
-    probes = query.views @ torch.embedding(index["sequence.sources"], voters)
+    """Return the smoothed transitions from each view of the history, and their cosines."""
+    voters = lists.batch.items[:, : lists.views.shape[2]]
+    probes = lists.views @ torch.embedding(index["sequence.sources"], voters)
     scores = _products(probes, index["sequence.vectors"], lists.items)
-    norms = index["sequence.norms"].take(lists.items) * probes.norm(dim=2).T[:, :, None]
-    relative = 2 * scores / (scores.square().mean(2, keepdim=True).sqrt_() + TINY)
-    return torch.cat([relative.abs().log1p_().copysign_(relative), scores / (norms + TINY)])
-
-
-def _products(probes: Tensor, vectors: Tensor, items: Tensor) -> Tensor:
-    """Return (probes, n, length) products of each history's probes with its candidates' vectors."""
-    step = max(1, (1 << 18) // (items.shape[1] * vectors.shape[1])) if items.is_cpu else len(items)
-    pairs = zip(probes.split(step), items.split(step), strict=True)
-    return torch.cat([some @ torch.embedding(vectors, own).mT for some, own in pairs]).transpose(0, 1)
+    norms = index["sequence.norms"].take(lists.items) * _norms(probes).transpose(0, 1)
+    return torch.cat([_squashed(scores, scores), scores / norms.add_(TINY)])
 
 
 def _audience(index: Arrays, lists: Shortlist) -> Tensor:
@@ -116,33 +121,53 @@ def _audience(index: Arrays, lists: Shortlist) -> Tensor:
 
 def _trend(index: Arrays, lists: Shortlist) -> Tensor:
     """Return each candidate's decayed counts and ages at the moment asked about."""
-    moments = lists.query.batch.times[:, :1].clamp(max=1).maximum(index["now"])
-    return trend(index, lists.items, moments)
+    return trend(index, lists.items, lists.batch.times[:, :1].clamp(max=1).maximum(index["now"]))
 
 
 def _recency(index: Arrays, lists: Shortlist) -> Tensor:
-    """Return how long the user has been away, and how much of the item's life they saw."""
-    query = lists.query
-    latest = query.batch.times[:, :1]
-    idle = (index["now"] - latest).clamp_(min=0) + 1e-3
-    oldest = query.batch.times.gather(1, (query.batch.lengths - 1).clamp(min=0))
-    user = torch.cat([idle, latest - oldest + 1e-3, query.views[:, -2:].sum(2) + 0.1], dim=1).log_()
-    seen = rows_so_far(index, lists.items, latest) / (index["degrees"].take(lists.items) + 1)
-    return torch.cat([user.T[:, :, None].expand(-1, *lists.items.shape), seen[None]])
+    """Return the user's time away, span and recent activity, and the item's share of rows before."""
+    times = lists.batch.times
+    newest, oldest = times[:, :1], times.gather(1, (lists.batch.lengths - 1).clamp_(min=0))
+    spans = torch.stack([index["now"] - newest, newest - oldest]).clamp_(min=0) + 1e-3
+    user = torch.cat([spans, lists.views[:, -2:].sum(2).T[:, :, None] + 0.1]).log_()
+    seen = rows_so_far(index, lists.items, newest) / (index["degrees"].take(lists.items) + 1)
+    return torch.cat([user.expand(-1, *seen.shape), seen[None]])
+
+
+def _products(probes: Tensor, vectors: Tensor, items: Tensor) -> Tensor:
+    """Return (probes, n, length) products of each history's probes with its candidates' vectors."""
+    step = 1 + chunk_size(_VECTOR_ENTRIES, items.device) // (items.shape[1] * vectors.shape[1])
+    pairs = zip(probes.split(step), items.split(step), strict=True)
+    products = [some @ torch.embedding(vectors, own).mT for some, own in pairs]
+    return torch.cat(products).transpose(0, 1)
+
+
+def _squashed(scores: Tensor, reference: Tensor) -> Tensor:
+    """Return a signed logarithm of scores, in units of the reference's norm over each list."""
+    relative = scores * (28 / _norms(reference).add_(TINY))
+    return relative.abs().add_(1).log_().copysign_(relative)
+
+
+def _norms(vectors: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(vectors, dim=2, keepdim=True)
+
+
+def _logs(*values: Tensor) -> Tensor:
+    return torch.stack(torch.broadcast_tensors(*values)).log_()
 
 
 GROUPS = {
-    "shortlist": Group("prior", _shortlist),
-    "neighbors": Group("neighbors.ids", partial(_votes, "neighbors", True)),
-    "second_hop": Group("neighbors.ids", partial(_votes, "second_hop", False)),
-    "peers": Group("peers.ids", partial(_votes, "peers", True)),
-    "reverse": Group("neighbors.ids", _reverse),
-    "next": Group("next.ids", partial(_votes, "next", False)),
-    "later": Group("later.ids", partial(_votes, "later", False)),
-    "fine": Group("fine.vectors", partial(_spectrum, "fine")),
-    "coarse": Group("coarse.vectors", partial(_spectrum, "coarse")),
-    "sequence": Group("sequence.vectors", _sequence),
-    "audience": Group("audience", _audience),
-    "trend": Group("clock", _trend),
-    "recency": Group("clock", _recency),
+    "shortlist": Group(_shortlist, needs="degrees"),
+    "neighbors": Group(partial(_votes, "neighbors", peaks=True), needs="neighbors.ids"),
+    "second_hop": Group(partial(_votes, "second_hop"), needs="closest.ids"),
+    "reverse": Group(_reverse, needs="closest.ids"),
+    "peers": Group(partial(_votes, "peers", peaks=True), needs="peers.ids"),
+    "fine": Group(partial(_spectrum, "fine"), needs="fine.vectors"),
+    "coarse": Group(partial(_spectrum, "coarse"), needs="coarse.vectors"),
+    "audience": Group(_audience, needs="audience"),
+    "next": Group(partial(_votes, "next"), needs="next.ids"),
+    "later": Group(partial(_votes, "later"), needs="later.ids"),
+    "sequence": Group(_sequence, needs="sequence.vectors"),
+    "trend": Group(_trend, needs="clock"),
+    "recency": Group(_recency, needs="clock"),
 }

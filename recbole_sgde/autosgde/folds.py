@@ -13,8 +13,10 @@ from ._x import X
 from .histories import Arrays, Histories
 from .settings import Task
 
-_HIDDEN_SHARE = 0.1
-_GOLDEN_RATIO = 0.6180339887
+_PARTS = 10  # a fold hides one part in so many
+_MOST_HIDDEN_ITEMS = 5  # of a user, for the next item
+_ITEMS_AHEAD, _AHEAD_DECAY = 3, 0.3  # the items after the next one count too, but less
+_ENOUGH_RETURNS = 1000
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Fold:
     hidden: Interactions
 
     def questions(self, index: Arrays) -> tuple[Histories, Csr]:
-        """Return histories, and a matrix of the weights of the items that each should find."""
+        """Return histories, and for each the weights of the index's items that it should find."""
         device, n_items = index["items"].device, len(index["items"])
         users = index["user_codes"][self.hidden.users.to(device)]
         if self.task != "next-item":
@@ -34,46 +36,52 @@ class Fold:
             asked, lists = users[users > 0].unique(return_inverse=True)
             targets = Csr.from_pairs(lists, items[users > 0], (len(asked), n_items))
             return Histories.of(index)[asked], targets.with_values(
-                targets.lengths[targets.rows] ** -X("tp", 0.5)
+                targets.lengths[targets.rows].rsqrt()
             )
-        # Each hidden row is asked for in turn, from all that came before it.
-        rows = self.visible.append(self.hidden)
-        codes = index["user_codes"].cpu()[rows.users]
-        whole = Histories.encode(replace(rows, users=codes), index)[users.sort().values]
-        counts = rank_in_group(users.sort().values)[0] + 1
-        histories = whole.before(counts)
-        ahead = torch.arange(1, X("ahead", 3) + 1, device=device)
-        lists, steps = (ahead <= counts[:, None]).nonzero().unbind(1)
+        # Each hidden row is asked for in turn, from all of its user's rows before it.
+        rows, users = self.visible.append(self.hidden), users.sort().values
+        whole = Histories.encode(replace(rows, users=index["user_codes"].cpu()[rows.users]), index)
+        counts = rank_in_group(users)[0] + 1
+        histories = whole[users].before(counts)
+        lists, steps = (torch.arange(_ITEMS_AHEAD, device=device) < counts[:, None]).nonzero().T
         items = whole.items[histories.starts[lists] - 1 - steps]
-        return histories, Csr.from_pairs(
-            lists, items, (len(users), n_items), X("ad", 0.3) ** steps.float()
-        )
+        return histories, Csr.from_pairs(lists, items, (len(users), n_items), _AHEAD_DECAY**steps)
 
 
 def training_folds(rows: Interactions, task: Task, generator: torch.Generator) -> Iterator[Fold]:
     """Yield folds, the most telling first. No pair of `rows` may repeat."""
-    if task == "random":
-        ranks, sizes = rank_in_group(rows.users)
-        device = generator.device
-        phases = torch.rand(int(rows.users.max()) + 1, generator=generator, device=device).cpu()[rows.users]
-        places = (ranks / sizes + phases) % 1
-        noise = torch.rand(len(rows), generator=generator, device=device).cpu()
-        places = torch.where(phases * 1000 % 1 < X("block", 0), places, noise)
-        for fold in range(X("folds", 10)):
-            hidden = (places / X("hs", _HIDDEN_SHARE)).long() == fold
-            yield Fold(task, rows.take(~hidden), rows.take(hidden))
-        return
     if task == "future":
-        earlier = rows
-        for _ in range(X("cuts", 6)):
-            hidden = latest_rows(earlier, _HIDDEN_SHARE)
-            earlier, later = earlier.take(~hidden), earlier.take(hidden)
-            yield Fold(task, earlier, later)
-    for _ in range(X("nfolds", 2) if task == "next-item" else X("extra", 0)):
+        folds = _cuts_in_time(rows)
+    elif task == "next-item":
+        folds = _last_items(rows, X("nfolds", 4))
+    else:
+        order = torch.randperm(len(rows), generator=generator, device=generator.device)
+        parts = order.cpu() % _PARTS
+        folds = (_fold(task, rows, parts == part) for part in range(X("folds", _PARTS)))
+    return (fold for fold in folds if len(fold.visible) and len(fold.hidden))
+
+
+def _cuts_in_time(rows: Interactions) -> Iterator[Fold]:
+    """Hide the latest tenth again and again. If few users return, hide each one's last items too."""
+    earlier, n_returns = rows, 0
+    for _ in range(X("cuts", 6)):
+        yield (fold := _fold("future", earlier, latest_rows(earlier, 1 / _PARTS)))
+        earlier = fold.visible
+        n_returns += int(torch.isin(fold.hidden.users.unique(), earlier.users).sum())
+    if n_returns < X("returns", _ENOUGH_RETURNS):
+        yield from _last_items(rows, 1)
+
+
+def _last_items(rows: Interactions, n_folds: int) -> Iterator[Fold]:
+    """Hide the last few rows of each user, but never the first, again and again."""
+    for _ in range(n_folds):
         order = rows.known_times().argsort(stable=True)
         ranks, sizes = rank_in_group(rows.users[order])
         hidden = torch.zeros(len(rows), dtype=torch.bool)
-        counts = (sizes * X("ns", 0.1)).long().clamp(1, X("nmax", 5))
-        hidden[order] = (ranks >= sizes - counts) & (ranks > 0)
-        rows, later = rows.take(~hidden), rows.take(hidden)
-        yield Fold("next-item", rows, later)
+        hidden[order] = (ranks >= sizes - (sizes // _PARTS).clamp(1, _MOST_HIDDEN_ITEMS)) & (ranks > 0)
+        yield (fold := _fold("next-item", rows, hidden))
+        rows = fold.visible
+
+
+def _fold(task: Task, rows: Interactions, hidden: torch.Tensor) -> Fold:
+    return Fold(task, rows.take(~hidden), rows.take(hidden))

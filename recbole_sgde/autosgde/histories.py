@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -41,20 +41,17 @@ def read_clock(clock: Tensor, times: Tensor) -> Tensor:
     return low.lerp(high, ((times - start) / (stop - start)).clamp_(-1e9, 1)).clamp_(min=0).float()
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """Histories padded to one width, which is at least 1.
 
     Attributes:
         items: (n, width) the index's codes, newest first; 0 for padding and unknown items.
         times: (n, width) clock readings.
-        present: (n, width) float, 0 at padding.
         lengths: (n, 1).
     """
 
     items: Tensor
     times: Tensor
-    present: Tensor
     lengths: Tensor
 
 
@@ -71,13 +68,13 @@ class Histories:
     def encode(cls, rows: Interactions, index: Arrays) -> Self:
         """Return a history for each user code of `rows`, in the terms of an index."""
         codes = index["item_codes"]
-        if not index["ordered"]:
+        if "now" not in index:
             rows = replace(rows, times=None)
         rows = rows.take(rows.distinct_mask())
         users, items = rows.users.to(codes.device), codes[rows.items.to(codes.device)]
         times = rows.known_times().to(codes.device)
         # Without an order the rarest items come first, since they say most about a user.
-        order = (times.argsort(stable=True) if index["ordered"] else stable_order(items)).flip(0)
+        order = (times.argsort(stable=True) if "now" in index else stable_order(items)).flip(0)
         order = order[stable_order(users[order])]
         readings = torch.ones(len(order), device=codes.device)
         if "clock" in index and rows.times is not None:
@@ -105,9 +102,8 @@ class Histories:
     def padded(self, width: int) -> Batch:
         """Return the newest `width` entries of every history."""
         places, lengths = torch.arange(width, device=self.items.device), self.lengths[:, None]
-        present = places < lengths
-        entries = (self.starts[:, None] + places).mul_(present)
-        return Batch(self.items.take(entries), self.times.take(entries), present.float(), lengths)
+        entries = (self.starts[:, None] + places).mul_(places < lengths)
+        return Batch(self.items.take(entries), self.times.take(entries), lengths)
 
     def batches(self) -> Iterator[tuple[Tensor, Batch]]:
         """Yield row numbers and their whole histories. Alike lengths need little padding."""

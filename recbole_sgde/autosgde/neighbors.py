@@ -1,10 +1,12 @@
 """Short lists of each item's strongest neighbours. SciPy counts the pairs, on the CPU."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
-import scipy.sparse
+import scipy
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -44,9 +46,9 @@ def strongest(matrix: Csr, width: int) -> Table:
 
 def co_occurrences(graph: Csr, width: int) -> Table:
     """Return the items that share most users with each item, by a damped cosine."""
-    item_scale = (graph.T.lengths + X("ca", 2.0)) ** -0.5
+    item_scale = (graph.T.lengths + X("ca", 5)) ** -0.5
     thinned = graph.thinned(_ITEMS_A_USER)
-    by_user = thinned.scaled((graph.lengths + 1.0) ** -X("cu", 0.5), item_scale).to_scipy()
+    by_user = thinned.scaled((graph.lengths + 1.0) ** -X("cu", 0.25), item_scale).to_scipy()
     users = thinned.T.thinned(_USERS_AN_ITEM)
     scale = item_scale * graph.T.lengths / users.lengths.clamp(min=1)
     by_item = users.with_values(users.values * scale[users.rows]).to_scipy()
@@ -57,32 +59,30 @@ def co_occurrences(graph: Csr, width: int) -> Table:
 def transitions(
     histories: Histories, degrees: Tensor, reach: int, power: float, width: int
 ) -> Table:
-    """Return the items that follow each item within `reach` places, or precede it if negative.
+    """Return the items that follow each item within `reach` places.
 
     A pair counts its distance to the power `-power`, and popular items are damped.
     """
     items, device = histories.items, degrees.device
-    owners = pad(torch.repeat_interleave(histories.lengths), (1, 1), value=-1)
+    owners = pad(torch.repeat_interleave(histories.lengths), (1, 0), value=-1)
     events = Csr(offsets(items.bincount()), stable_order(items), histories.times, len(items))
     events = events.thinned(_EVENTS_AN_ITEM)
-    distances = torch.arange(1, abs(reach) + 1, device=device)
-    steps = -distances if reach > 0 else distances  # histories are newest first
+    distances = torch.arange(1, reach + 1, device=device)
     gains = distances**-power
     row_scale = (degrees + 3) ** -0.6 * degrees / events.lengths.clamp(min=1)
     columns = scipy.sparse.diags(((degrees + 3) ** -0.3).cpu().numpy(), format="csr")
-    padded = pad(items, (0, 1))
 
     def block(rows: slice) -> scipy.sparse.csr_matrix:
         own = events.row_range(rows.start, rows.stop)
-        others = (own.indices[:, None] + steps).clamp_(0, len(items))
+        others = (own.indices[:, None] - distances).clamp_(min=0)  # histories are newest first
         weights = gains * row_scale[rows][own.rows, None]
         weights *= owners.take(others) == owners[own.indices, None]
         pairs = Csr(
-            own.indptr * abs(reach), padded.take(others).view(-1), weights.view(-1), len(degrees)
+            own.indptr * reach, items.take(others).view(-1), weights.view(-1), len(degrees)
         )
         return pairs.to_scipy() @ columns  # the product also sums repeated pairs
 
-    return _by_blocks(block, (events.lengths * abs(reach)).cpu().numpy(), width, device)
+    return _by_blocks(block, (events.lengths * reach).cpu().numpy(), width, device)
 
 
 def _by_blocks(

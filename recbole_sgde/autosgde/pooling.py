@@ -5,9 +5,7 @@ from torch import Tensor
 
 from ..linalg.dense import chunk_size
 
-_COLUMN_BITS = 15
-MAX_WIDTH = (1 << _COLUMN_BITS) - 1
-"""The most columns that a row may have."""
+_MAX_WIDTH = (1 << 15) - 1  # of the rows that are summed or ranked
 _TABLE_ENTRIES = 1 << 19  # a table is reused for a few rows at a time, and stays in cache
 
 
@@ -27,10 +25,10 @@ def top_columns(scores: Tensor, k: int) -> Tensor:
 
     Ties go to the earlier column, so padding a row never changes its answer.
     """
-    stop = MAX_WIDTH - scores.shape[1]
-    columns = torch.arange(MAX_WIDTH, stop, -1, dtype=torch.int32, device=scores.device)
-    keys = (scores.view(torch.int32) & ~MAX_WIDTH).bitwise_or_(columns)
-    return (MAX_WIDTH - (largest(keys, k) & MAX_WIDTH)).long()
+    stop = _MAX_WIDTH - scores.shape[1]
+    columns = torch.arange(_MAX_WIDTH, stop, -1, dtype=torch.int32, device=scores.device)
+    keys = (scores.view(torch.int32) & ~_MAX_WIDTH).bitwise_or_(columns)
+    return (_MAX_WIDTH - (largest(keys, k) & _MAX_WIDTH)).long()
 
 
 def sum_by_id(ids: Tensor, values: Tensor, banned: Tensor, n_ids: int) -> Tensor:
@@ -53,18 +51,17 @@ def sum_by_id(ids: Tensor, values: Tensor, banned: Tensor, n_ids: int) -> Tensor
     return values.new_zeros(n_rows, width + 1).scatter_add_(1, slots.long(), values)[:, :width]
 
 
-def places_in(listed: Tensor, ids: Tensor, n_ids: int) -> Tensor:
-    """Return, for (rows, width) ids, one more than their column in `listed`, or 0 if absent."""
-    columns = torch.arange(1, listed.shape[1] + 1, dtype=torch.int16, device=ids.device)
-    places = torch.empty_like(ids, dtype=torch.int16)
-    table = places.new_zeros(_table_rows(ids, n_ids), n_ids)
+def look_up(keys: Tensor, values: Tensor, ids: Tensor, n_ids: int) -> Tensor:
+    """Return, for (rows, width) ids, the value of that key in the same row, or 0 if it is absent."""
+    found = torch.empty_like(ids, dtype=values.dtype)
+    table = found.new_zeros(_table_rows(ids, n_ids), n_ids)
     for start in range(0, len(ids), len(table)):
         rows = slice(start, start + len(table))
-        some = listed[rows]
-        part = table[: len(some)].scatter_(1, some, columns.expand_as(some))
-        torch.gather(part, 1, ids[rows], out=places[rows])
+        some = keys[rows]
+        part = table[: len(some)].scatter_(1, some, values[rows])
+        torch.gather(part, 1, ids[rows], out=found[rows])
         part.scatter_(1, some, 0)
-    return places.long()
+    return found
 
 
 def _table_rows(ids: Tensor, n_ids: int) -> int:

@@ -7,12 +7,13 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..data.interactions import Interactions
 from ..linalg.ranking import NO_ITEM
 from ..linalg.sparse import Csr
 from ..scorers.base import Ranked, Scorer
-from .candidates import Query, Shortlist, all_scores, shortlist
+from .candidates import Shortlist, mix_of_all_items, shortlist
 from .features import build_features
 from .histories import Arrays, Batch, Histories
 from .pooling import largest
@@ -61,30 +62,25 @@ class AutoScorer(Scorer):
     def contributions(self, user: int, item: int) -> Tensor:
         """Return how far the score falls when each entry is left out of the history.
 
-        Of a longer history only 128 entries are tried, the newest and the most like `item`.
+        Of a longer history only 128 entries are tried, the first 64 and the most like `item`.
         The others get zero.
         """
         index, owned = self.index, self.graph.row_range(user, user + 1).indices
-        history = self._histories(owned.new_tensor([user])).padded(max(1, len(owned)))
-        vectors, codes = index["fine.vectors"], index["item_codes"]
-        likeness = (vectors[history.items[0]] @ vectors[codes[item]]).abs()
+        length, vectors = len(owned), index["fine.vectors"]
+        items, times, _ = self._histories(owned.new_tensor([user])).padded(length + 1)
+        likeness = (vectors[items[0, :length]] @ vectors[index["item_codes"][item]]).abs()
         likeness[: _MOST_EXPLAINED // 2] = math.inf
-        tried = likeness.topk(min(_MOST_EXPLAINED, len(owned))).indices
-        places = torch.arange(len(owned), device=owned.device)
+        tried = likeness.topk(min(_MOST_EXPLAINED, length)).indices
+        left_out = pad(tried, (0, 1), value=length)[:, None]  # the last leaves nothing out
+        places = torch.arange(max(1, length), device=owned.device)
         scores = []
-        for left_out in torch.cat([tried, places.new_tensor([len(owned)])]).split(16):
-            present = places + (places >= left_out[:, None]) < len(owned)
-            kept = (places + (places >= left_out[:, None])).mul_(present)
-            batch = Batch(
-                history.items.take(kept) * present,
-                history.times.take(kept) * present,
-                present.float(),
-                present.sum(1, keepdim=True),
-            )
+        for some in left_out.split(16):
+            kept = (places + (places >= some)).clamp_(max=length)
+            batch = Batch(items.take(kept), times.take(kept), length - (some < length).long())
             scores.append(self._all_scores(*self._scored(batch))[:, item])
         found = torch.cat(scores)
-        entries = torch.searchsorted(owned, index["items"][history.items[0, tried]])
-        return found.new_zeros(len(owned)).index_copy_(0, entries, found[-1] - found[:-1])
+        entries = torch.searchsorted(owned, index["items"][items[0, tried]])
+        return found.new_zeros(length).index_copy_(0, entries, found[-1] - found[:-1])
 
     def similarity_vectors(self) -> Tensor:
         index = self.index
@@ -101,10 +97,11 @@ class AutoScorer(Scorer):
     def _histories(self, users: Tensor) -> Histories:
         return Histories.of(self.index)[self.index["user_codes"][users]]
 
+    @torch.inference_mode()
     def _scored(self, batch: Batch) -> tuple[Shortlist, Tensor]:
         """Return the shortlists and their (n, length) probabilities."""
         index = self.index
-        lists = shortlist(index, Query.of(index, batch), self.shortlist_size)
+        lists = shortlist(index, batch, self.shortlist_size)
         logits = lists.scores.log()
         if self.groups:
             logits = ranker_logits(index, build_features(index, lists, self.groups))
@@ -112,9 +109,9 @@ class AutoScorer(Scorer):
 
     def _all_scores(self, lists: Shortlist, probabilities: Tensor) -> Tensor:
         """Return (n, items) scores under the caller's codes."""
-        scores = all_scores(self.index, lists).clamp_(min=1e-37).log_()
+        scores = mix_of_all_items(self.index, lists).clamp_(min=1e-37).log_()
         scores -= scores.amax(1, keepdim=True) + 1
-        scores.scatter_(1, lists.items, probabilities).scatter_(1, lists.query.batch.items, _OWNED)
+        scores.scatter_(1, lists.items, probabilities).scatter_(1, lists.batch.items, _OWNED)
         scores[:, 0] = _UNKNOWN
         return scores.index_select(1, self.index["item_codes"])
 

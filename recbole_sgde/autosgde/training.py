@@ -1,4 +1,4 @@
-"""Fitting AutoSGDE: hide rows, learn to find them, then index all rows."""
+"""Fitting AutoSGDE: index the rows, and learn from folds that hide some of them."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -10,18 +10,19 @@ from ..data.interactions import Interactions
 from ..data.splitting import latest_rows
 from ..linalg.sparse import Csr
 from ._x import X
-from .candidates import Query, Shortlist, even_mix, prior, shortlist
+from .candidates import Shortlist, shortlist, with_mix
 from .features import GROUPS, available_groups, build_features
 from .folds import training_folds
 from .histories import Arrays, Histories
-from .index import build_index
+from .index import build_index, has_times
+from .listwise import descend, joined, sample_examples
 from .neighbors import leading
-from .pooling import places_in
-from .ranker import Examples, descend, fit_ranker, sample_examples
+from .ranker import fit_ranker
 from .scorer import AutoScorer
 from .settings import AutoSettings, Task
 
-_ENOUGH_HITS = 100
+_MIX_LISTS, _MIX_LENGTH, _MIX_SAMPLE, _MIX_HITS = 1500, 1000, 96, 50
+_RANKER_SAMPLE, _RANKER_HITS = 48, 100
 
 
 def fit(
@@ -42,7 +43,8 @@ def fit(
         settings: The sizes of the model.
         seed: Fixes every random choice.
         device: Where to work, and where the scorer's arrays are.
-        reuse: A scorer of most of these rows, whose mix and ranker are kept if that is safe.
+        reuse: A scorer of most of these rows with the same options. Its mix and ranker are kept,
+            except for "future", where the latest rows teach the most.
         without: Names of `features.GROUPS` that the ranker is not to see.
     """
     if unknown := set(without) - set(GROUPS):
@@ -51,17 +53,15 @@ def fit(
         task = "random"
     if task == "random":
         rows = replace(rows, times=None)
-    index = build_index(rows, task, settings.n_components, seed, device)
-    if reuse is not None and task in X("reuse", ["random"]):
-        learned = {k: v for k, v in reuse.arrays().items() if k.startswith(("mix.", "ranker."))}
+    if reuse and reuse.groups and task in X("reuse", ["random", "next-item"]) and ("clock" in reuse.index) == has_times(rows):
+        kept = ("mix.", "ranker.")
+        learned = {name: array for name, array in reuse.index.items() if name.startswith(kept)}
     else:
-        learned = _learn(
-            rows.take(rows.distinct_mask("first")), task, settings, seed, device, without, index
-        )
-    index |= even_mix(index) | learned
-    index["prior"] = prior(index)
+        distinct = rows.take(rows.distinct_mask("first"))
+        learned = _learn(distinct, task, settings, seed, device, without)
+    index = build_index(rows, task, settings.n_components, seed, device)
     index["shortlist_size"] = torch.tensor(settings.shortlist_size, device=device)
-    return AutoScorer.from_arrays(index, rows)
+    return AutoScorer.from_arrays(with_mix(index, learned), rows)
 
 
 def _learn(
@@ -71,42 +71,32 @@ def _learn(
     seed: int,
     device: torch.device,
     without: Collection[str],
-    final: Arrays,
 ) -> dict[str, Tensor]:
     """Return the mix and the ranker, or as much of them as the hidden rows can teach."""
     generator = torch.Generator(device).manual_seed(seed)
-    groups = [name for name in available_groups(final) if name not in without]
     mix: dict[str, Tensor] = {}
     parts, sizes, room = [], {}, settings.n_training_lists
     for fold in training_folds(rows, task, generator):
-        if not len(fold.hidden):
-            break
+        if has_times(fold.visible) != has_times(rows):
+            continue
         index = build_index(fold.visible, fold.task, settings.n_components, seed, device)
-        if index.keys() != final.keys():
-            break
+        groups = [name for name in available_groups(index) if name not in without]
         histories, targets = fold.questions(index)
         some = torch.randperm(len(histories), generator=generator, device=device)[:room]
         histories, targets = histories[some], targets[some]
-        index |= even_mix(index)
-        index["prior"] = prior(index)
-        mix = mix or _fit_mix(index, histories[: X("mixn", 1500)], targets, generator)
-        index |= mix
-        index["prior"] = prior(index)
+        mix = mix or _fit_mix(with_mix(index, {}), histories[:_MIX_LISTS], targets, generator)
+        index = with_mix(index, mix)
         for lists, hits in _lists_with_hits(index, histories, targets, settings.shortlist_size):
             features = build_features(index, lists, groups)
             sizes = {name: len(values) for name, values in features.items()}
             stacked = torch.cat(list(features.values()))
-            parts.append(
-                sample_examples(stacked, lists.items > 0, hits, X("sample", 48), generator)
-            )
+            parts.append(sample_examples(stacked, lists.items > 0, hits, X("sample", _RANKER_SAMPLE), generator))
+        del index  # before the next is built
         room -= len(some)
-        if room < X("room", 0.1) * settings.n_training_lists:
+        if room <= settings.n_training_lists * X("room", 0.1):  # too little to pay for an index
             break
-    if sum(int(part.targets.count_nonzero()) for part in parts) < _ENOUGH_HITS:
-        return mix
-    examples = Examples(*map(torch.cat, zip(*parts, strict=True)))
-    X("hook", lambda *a: 0)(examples, sizes)
-    return mix | fit_ranker(examples, sizes, generator)
+    examples = joined(parts, _RANKER_HITS)
+    return mix | fit_ranker(examples, sizes, generator) if examples else mix
 
 
 def _lists_with_hits(
@@ -114,11 +104,10 @@ def _lists_with_hits(
 ) -> Iterator[tuple[Shortlist, Tensor]]:
     """Yield the shortlists that hold a hidden item, and the (n, length) weights of their hits."""
     for rows, batch in histories.batches():
-        lists, own = shortlist(index, Query.of(index, batch), length), targets[rows]
+        lists, own = shortlist(index, batch, length), targets[rows]
         items, weights = leading(own, int(own.lengths.max()))
-        places = places_in(lists.items, items.long(), len(index["items"]))
-        hits = weights.new_zeros(len(rows), lists.items.shape[1] + 1).scatter_(1, places, weights)
-        hits = hits[:, 1:] * (lists.items > 0)
+        hits = lists.votes_for(items.long()[:, None], weights[:, None], own.n_columns)[:, 0]
+        hits = hits * (lists.items > 0)
         useful = hits.any(1).nonzero().squeeze(1)
         if len(useful):
             yield lists[useful], hits[useful]
@@ -129,27 +118,29 @@ def _fit_mix(
 ) -> dict[str, Tensor]:
     """Return the gains and the powers of popularity under which hidden rows are likeliest."""
     parts, sizes = [], {}
-    for lists, hits in _lists_with_hits(index, histories, targets, X("mixlen", 1000)):
+    for lists, hits in _lists_with_hits(index, histories, targets, _MIX_LENGTH):
         sums = {
-            name: (votes.views @ lists.similarities(name, len(index["items"]))).transpose(0, 1)
-            for name, votes in lists.votes.items()
+            name: (views @ lists.votes_for(items, weights, targets.n_columns)).transpose(0, 1)
+            for name, (items, weights, views) in lists.votes.items()
         }
-        sums["floor"] = torch.full_like(hits, 0.03)[None]
-        sizes = {name: len(values) for name, values in sums.items()}
+        sums["floor"] = torch.ones_like(hits)[None]
+        sizes = {f"mix.{name}": len(values) for name, values in sums.items()}
         popularity = torch.embedding(index["popularity"], lists.items).permute(2, 0, 1)
         features = torch.cat([*sums.values(), popularity])
-        parts.append(sample_examples(features, lists.items > 0, hits, 96, generator))
-    if sum(int(part.targets.count_nonzero()) for part in parts) < _ENOUGH_HITS / 2:
+        parts.append(sample_examples(features, lists.items > 0, hits, _MIX_SAMPLE, generator))
+    if not (examples := joined(parts, _MIX_HITS)):
         return {}
-    examples = Examples(*map(torch.cat, zip(*parts, strict=True)))
-    gains, powers = hits.new_zeros(sum(sizes.values())), index["mix.powers"].clone()
-    sharpness = hits.new_zeros(())
+    even = torch.cat([index[name].expand(size) for name, size in sizes.items()])
 
-    def logits(features: Tensor) -> Tensor:
-        votes, popularity = features.split([len(gains), len(powers)], dim=-1)
-        return ((votes @ (3 * gains).exp() + 1e-9).log() + popularity @ powers) * sharpness.exp()
+    def gains(changes: Tensor) -> Tensor:
+        return even * (3 * changes).exp()  # the factor lets them move faster than the powers
 
-    descend([gains, powers, sharpness], logits, examples, (100, 64), 0.05, 0.01, generator)
-    found = dict(zip(sizes, (3 * gains).exp().split(list(sizes.values())), strict=True))
-    found["floor"] = found["floor"] * 0.03
-    return {f"mix.{name}": gain.clone() for name, gain in found.items()} | {"mix.powers": powers}
+    def logits(features: Tensor, weights: list[Tensor]) -> Tensor:
+        changes, powers, sharpness = weights
+        votes, popularity = features.split([len(changes), len(powers)], dim=-1)
+        return ((votes @ gains(changes)).log() + popularity @ powers) * sharpness.exp()
+
+    changes, powers = torch.zeros_like(even), index["mix.powers"].clone()
+    descend([changes, powers, even.new_zeros(1)], logits, examples, (100, 64), 0.05, 0, generator)
+    found = zip(sizes, gains(changes).split(list(sizes.values())), strict=True)
+    return {name: gain.clone() for name, gain in found} | {"mix.powers": powers}
