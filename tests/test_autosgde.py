@@ -409,7 +409,8 @@ def test_contributions_are_the_fall_without_each_item(log, scorer):
     only = torch.arange(203) == item
 
     def score(rows):
-        return scorer.rank_histories(rows, 1, allowed=only)[0][7, 0]
+        alone = table(0 * rows.users, rows.items, rows.times, (1, 203))
+        return scorer.rank_histories(alone, 1, allowed=only)[0][0, 0]
 
     falls = [score(own) - score(own.take(own.items != left)) for left in own.items.sort().values]
     torch.testing.assert_close(scorer.contributions(7, item), torch.stack(falls))

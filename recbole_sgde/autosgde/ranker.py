@@ -12,7 +12,8 @@ from ._x import X
 from .histories import Arrays
 from .listwise import Examples, descend
 
-_INPUTS = "ranker.inputs."  # before a group's name
+_INPUTS, _BOUNDS = "ranker.inputs.", "ranker.bounds."  # before a group's name
+_MOST_DEVIATIONS = 5  # a history unlike any in training must not swamp the other features
 
 
 def fit_ranker(
@@ -30,7 +31,7 @@ def fit_ranker(
     deviation, mean = torch.std_mean(features[::stride][examples.offsets[::stride] >= 0].float(), 0)
     deviation = deviation.clamp(min=1e-2)
     for part in features.split(256):
-        part.copy_((part - mean) / deviation)
+        part.copy_(((part - mean) / deviation).clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS))
     _MEMBERS = X("members", 2)
     weights = []
     for n_in, n_out in pairwise((len(mean), X("w1", 32), X("w2", 16), 1)):
@@ -46,8 +47,13 @@ def fit_ranker(
 
     first, first_bias, second, second_bias, third, _ = weights
     first = (first / deviation[:, None]).transpose(0, 1).flatten(1)
-    inputs = zip(sizes, first.split(list(sizes.values())), strict=True)
-    return {_INPUTS + name: weight.clone() for name, weight in inputs} | {
+    bounds = torch.stack([mean - _MOST_DEVIATIONS * deviation, mean + _MOST_DEVIATIONS * deviation], 1)
+    by_group = {
+        prefix + name: part.clone()
+        for prefix, array in ((_INPUTS, first), (_BOUNDS, bounds))
+        for name, part in zip(sizes, array.split(list(sizes.values())), strict=True)
+    }
+    return by_group | {
         "ranker.first_bias": first_bias.flatten() - mean @ first,
         "ranker.second": torch.block_diag(*second),
         "ranker.second_bias": second_bias.flatten(),
@@ -63,7 +69,8 @@ def ranker_groups(arrays: Arrays) -> list[str]:
 def ranker_logits(arrays: Arrays, features: Mapping[str, Tensor]) -> Tensor:
     """Return the perceptrons' mean (n, length) logits, from each group's features."""
     inputs = torch.cat(list(features.values()))
-    first = torch.cat([arrays[_INPUTS + name] for name in features])
+    first, bounds = (torch.cat([arrays[p + name] for name in features]) for p in (_INPUTS, _BOUNDS))
+    inputs.clamp_(bounds[:, :1, None], bounds[:, 1:, None])
     hidden = silu(torch.addmm(arrays["ranker.first_bias"], inputs.flatten(1).T, first), True)
     hidden = silu(torch.addmm(arrays["ranker.second_bias"], hidden, arrays["ranker.second"]), True)
     return (hidden @ arrays["ranker.third"]).view(inputs.shape[1:])

@@ -54,7 +54,7 @@ class AutoScorer(Scorer):
 
     def scores(self, users: Tensor) -> Tensor:
         """Return (n, items) finite scores of known users, in the order that `rank` follows."""
-        scores = torch.empty(len(users), self.graph.n_columns, device=users.device)
+        scores = torch.empty(len(users), self.graph.n_columns, device=self.graph.device)
         for rows, batch in self._histories(users).batches():
             scores[rows] = self._all_scores(*self._scored(batch))
         return scores
