@@ -1,13 +1,6 @@
-"""AutoSGDE's accuracy, and what each of its parts adds. Fills docs/autosgde.md."""
-
-from unittest.mock import patch
-
-import torch
+"""AutoSGDE's accuracy without times, and what each of its parts adds. Fills docs/autosgde.md."""
 
 from recbole_sgde import AutoSGDE
-from recbole_sgde.autosgde import regions
-from recbole_sgde.autosgde.pairs import describe
-from recbole_sgde.autosgde.shortlist import even_mix
 
 from .common import SEEDS, Runs, fill_page, spread, table
 
@@ -20,30 +13,20 @@ DATASETS = {
     "ml-100k-paper": 20,
     "citeulike-paper": 20,
 }
-ABLATED = ("ml-1m-paper", "citeulike-paper")
-_AT_20 = {"metrics": ["NDCG"], "topk": [20], "valid_metric": "NDCG@20"}
-
-
-class EvenMix(AutoSGDE):
-    def _learn_from_hidden_edges(self):
-        self.mix = even_mix(self.device)
-
-
-class ChosenMix(AutoSGDE):
-    def _learn_from_hidden_edges(self):
-        next(self._exercises())
-
-
-class InRegions(AutoSGDE):
-    """A name under which to keep the runs with small regions."""
-
-
-def without(*dropped: str) -> type:
-    def features(self, bank, lists):
-        groups = [values * (name not in dropped) for name, values in describe(bank, lists).items()]
-        return torch.cat(groups).permute(1, 2, 0)
-
-    return type("Without_" + "_".join(dropped), (AutoSGDE,), {"features": features})
+ABLATED = [
+    ("ml-1m-paper", "sgde-paper", "ndcg@20"),
+    ("citeulike-paper", "sgde-paper", "ndcg@20"),
+    ("online-retail", "future", "ndcg@10"),
+    ("beauty", "next-item", "ndcg@10"),
+]
+BLIND_TO_TIME = [
+    (),
+    ("neighbors", "second_hop", "reverse"),
+    ("peers",),
+    ("fine", "coarse"),
+    ("audience",),
+]
+BY_TIME = [("next", "later", "sequence"), ("trend", "recency")]
 
 
 def accuracy(runs: Runs) -> str:
@@ -56,42 +39,20 @@ def accuracy(runs: Runs) -> str:
 
 
 def ablation(runs: Runs) -> str:
-    variants = {
-        "The five filters, evenly mixed": EvenMix,
-        "The mix chosen on hidden edges": ChosenMix,
-        "The network, without the walks": without("walks"),
-        "The network, without the octaves": without("fine", "coarse"),
-        "The network, without the nearest history items": without("nearest"),
-        "The network, without the companions": without("companions"),
-        "The network, without the audiences": without("audience"),
-        "AutoSGDE": AutoSGDE,
-    }
-    datasets = list(filter(runs.has, ABLATED))
-    rows = [
-        [
-            name,
-            *(spread([runs.test(model, d, eval_step=0)], f"ndcg@{DATASETS[d]}") for d in datasets),
+    cases, rows = [case for case in ABLATED if runs.has(case[0])], []
+    for groups in BLIND_TO_TIME + BY_TIME:
+        model = type("_".join(["Without", *groups]), (AutoSGDE,), {"without": groups})
+        cells = [
+            ""
+            if groups in BY_TIME and protocol == "sgde-paper"
+            else spread([runs.test(model, dataset, protocol=protocol, eval_step=0)], metric)
+            for dataset, protocol, metric in cases
         ]
-        for name, model in variants.items()
-    ]
-    return table(["NDCG", *(f"`{dataset}`" for dataset in datasets)], rows)
+        rows.append([", ".join(f"`{name}`" for name in groups) or "Nothing", *cells])
+    return table(["Left out", *(f"`{d}`, {metric.upper()}" for d, _, metric in cases)], rows)
 
 
-def on_gowalla(runs: Runs) -> str:
-    """The same interactions, split at random and by time. They fit in one region of full size."""
-    datasets = list(filter(runs.has, ("gowalla", "gowalla-lightgcn")))
-
-    def row(name: str, model: type) -> list[str]:
-        results = [runs.test(model, d, eval_step=0, **_AT_20) for d in datasets]
-        return [name, *(spread([result], "ndcg@20") for result in results)]
-
-    rows = [row("AutoSGDE", AutoSGDE), row("Without the companions", without("companions"))]
-    with patch.multiple(regions, MAX_EDGES=300_000, MAX_ITEMS=15_000):
-        rows.append(row("In regions of 300,000 edges and 15,000 items", InRegions))
-    return table(["NDCG@20", *(f"`{dataset}`" for dataset in datasets)], rows)
-
-
-PARTS = {"accuracy": accuracy, "ablation": ablation, "gowalla": on_gowalla}
+PARTS = {"accuracy": accuracy, "ablation": ablation}
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def stage_costs(options: Any, dataset: str, model: str) -> dict[str, tuple[float
     if trainer.model.needs_training:
         _ = trainer.model.sampler, trainer.model.features  # made once, not in every epoch
         costs["One epoch"] = measure(lambda: trainer._checked_epoch(loading.result, 0), repeats)
-    # AutoSGDE takes minutes over a large graph, so time an even sample of its users.
+    # AutoSGDE's work is the same for every user, so time an even sample of its users.
     stride = 1 if model == "SGDE" else math.ceil(graph.shape[0] / 35_000)
     users = torch.arange(0, graph.shape[0], stride, device=graph.device)
     seen = graph[users]
