@@ -22,8 +22,11 @@ USUAL = ["Pop", "ItemKNN", "BPR", "EASE", "LightGCN", "SGL"]
 # For each dataset: the number of seeds, and each model's trials. 0 runs the starting settings.
 PLANS = {
     "ml-100k": (2, dict(zip(OURS + USUAL, [20, 5, 5, 6, 6, 0, 0, 8, 6, 8, 6, 3], strict=True))),
-    "ml-1m-paper": (1, dict(zip(OURS + USUAL, [0, 0, 0, 0, 5, 0, 0, 5, 5, 6, 5, 0], strict=True))),
-    "ml-1m": (1, {"SGDE": 10, "RSGDE": 3, "CSGDE": 0, "AutoSGDE": 0, "Pop": 0, "EASE": 6}),
+    "ml-1m-paper": (
+        1,
+        dict(zip(OURS[:-1] + USUAL, [0, 0, 0, 0, 5, 0, 5, 5, 6, 5, 0], strict=True)),
+    ),
+    "ml-1m": (1, {"SGDE": 10, "RSGDE": 3, "CSGDE": 0, "Pop": 0, "EASE": 6}),
     "gowalla-paper": (1, {"SGDE": 0, "RSGDE": 0, "CSGDE": 0, "Pop": 0}),
     "gowalla": (0, {"SGDE": 6, "RSGDE": 2, "CSGDE": 0}),
 }

@@ -196,7 +196,9 @@ class Oracle:
 
     @staticmethod
     def _cosines(probes, vectors):
-        return probes @ vectors.T / np.outer(*(np.linalg.norm(a, axis=1) for a in (probes, vectors)))
+        return (
+            probes @ vectors.T / np.outer(*(np.linalg.norm(a, axis=1) for a in (probes, vectors)))
+        )
 
 
 @pytest.fixture(scope="module")
@@ -240,7 +242,9 @@ def test_spectra_match_dense_svds(small):
         matrix = graph / np.sqrt(np.outer(graph.sum(1) + alpha, graph.sum(0) + alpha))
         vectors = index[f"{name}.vectors"]
         np.testing.assert_allclose(vectors @ vectors.T, truncated(matrix, k)[1], atol=1e-4)
-        np.testing.assert_allclose(index[f"{name}.scales"][1:] ** -2, graph.sum(0)[1:] + alpha, 1e-4)
+        np.testing.assert_allclose(
+            index[f"{name}.scales"][1:] ** -2, graph.sum(0)[1:] + alpha, 1e-4
+        )
         assert index[f"{name}.octaves"].sum(0).tolist() == [1] * k
     smoothed = index["sequence.sources"] @ index["sequence.vectors"].T
     np.testing.assert_allclose(smoothed, truncated(oracle.tables["later"], 8)[0], atol=5e-3)
@@ -268,7 +272,9 @@ def test_lists_keep_the_strongest_entries():
     matrix = Csr.from_pairs(*dense.nonzero().T, dense.shape, dense[dense > 0])
     ids, weights = strongest(matrix, 6)
     torch.testing.assert_close(weights, dense.topk(6).values, rtol=3e-4, atol=0)
-    torch.testing.assert_close(dense.gather(1, ids.long()) * (weights > 0), weights, rtol=3e-4, atol=0)
+    torch.testing.assert_close(
+        dense.gather(1, ids.long()) * (weights > 0), weights, rtol=3e-4, atol=0
+    )
 
 
 def test_the_clock_counts_rows_and_runs_on():

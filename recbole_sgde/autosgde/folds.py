@@ -78,7 +78,9 @@ def _last_items(rows: Interactions, n_folds: int) -> Iterator[Fold]:
         order = rows.known_times().argsort(stable=True)
         ranks, sizes = rank_in_group(rows.users[order])
         hidden = torch.zeros(len(rows), dtype=torch.bool)
-        hidden[order] = (ranks >= sizes - (sizes // _PARTS).clamp(1, _MOST_HIDDEN_ITEMS)) & (ranks > 0)
+        hidden[order] = (ranks >= sizes - (sizes // _PARTS).clamp(1, _MOST_HIDDEN_ITEMS)) & (
+            ranks > 0
+        )
         yield (fold := _fold("next-item", rows, hidden))
         rows = fold.visible
 

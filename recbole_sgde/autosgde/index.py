@@ -61,7 +61,9 @@ def build_index(
     degrees = index["degrees"] = graph.T.lengths.float()
     size = min(n_components, math.ceil(_COMPONENTS_PER_ROOT_EDGE * math.sqrt(graph.nnz)), *shape)
 
-    tables = {"neighbors": co_occurrences(graph, X("K", 100))} | _peer_tables(dated, histories, degrees)
+    tables = {"neighbors": co_occurrences(graph, X("K", 100))} | _peer_tables(
+        dated, histories, degrees
+    )
     ids, weights = tables["neighbors"]
     tables["closest"] = ids[:, : X("Kr", 48)].contiguous(), weights[:, : X("Kr", 48)].contiguous()
     if task != "random":

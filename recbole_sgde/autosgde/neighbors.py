@@ -77,9 +77,7 @@ def transitions(
         others = (own.indices[:, None] - distances).clamp_(min=0)  # histories are newest first
         weights = gains * row_scale[rows][own.rows, None]
         weights *= owners.take(others) == owners[own.indices, None]
-        pairs = Csr(
-            own.indptr * reach, items.take(others).view(-1), weights.view(-1), len(degrees)
-        )
+        pairs = Csr(own.indptr * reach, items.take(others).view(-1), weights.view(-1), len(degrees))
         return pairs.to_scipy() @ columns  # the product also sums repeated pairs
 
     return _by_blocks(block, (events.lengths * reach).cpu().numpy(), width, device)

@@ -47,7 +47,9 @@ def fit_ranker(
 
     first, first_bias, second, second_bias, third, _ = weights
     first = (first / deviation[:, None]).transpose(0, 1).flatten(1)
-    bounds = torch.stack([mean - _MOST_DEVIATIONS * deviation, mean + _MOST_DEVIATIONS * deviation], 1)
+    bounds = torch.stack(
+        [mean - _MOST_DEVIATIONS * deviation, mean + _MOST_DEVIATIONS * deviation], 1
+    )
     by_group = {
         prefix + name: part.clone()
         for prefix, array in ((_INPUTS, first), (_BOUNDS, bounds))

@@ -53,7 +53,12 @@ def fit(
         task = "random"
     if task == "random":
         rows = replace(rows, times=None)
-    if reuse and reuse.groups and task in X("reuse", ["random", "next-item"]) and ("clock" in reuse.index) == has_times(rows):
+    if (
+        reuse
+        and reuse.groups
+        and task in X("reuse", ["random", "next-item"])
+        and ("clock" in reuse.index) == has_times(rows)
+    ):
         kept = ("mix.", "ranker.")
         learned = {name: array for name, array in reuse.index.items() if name.startswith(kept)}
     else:
@@ -90,7 +95,11 @@ def _learn(
             features = build_features(index, lists, groups)
             sizes = {name: len(values) for name, values in features.items()}
             stacked = torch.cat(list(features.values()))
-            parts.append(sample_examples(stacked, lists.items > 0, hits, X("sample", _RANKER_SAMPLE), generator))
+            parts.append(
+                sample_examples(
+                    stacked, lists.items > 0, hits, X("sample", _RANKER_SAMPLE), generator
+                )
+            )
         del index  # before the next is built
         room -= len(some)
         if room <= settings.n_training_lists * X("room", 0.1):  # too little to pay for an index
