@@ -196,7 +196,9 @@ class Oracle:
 
     @staticmethod
     def _cosines(probes, vectors):
-        return probes @ vectors.T / np.outer(*(np.linalg.norm(a, axis=1) for a in (probes, vectors)))
+        return (
+            probes @ vectors.T / np.outer(*(np.linalg.norm(a, axis=1) for a in (probes, vectors)))
+        )
 
 
 @pytest.fixture(scope="module")
@@ -240,7 +242,9 @@ def test_spectra_match_dense_svds(small):
         matrix = graph / np.sqrt(np.outer(graph.sum(1) + alpha, graph.sum(0) + alpha))
         vectors = index[f"{name}.vectors"]
         np.testing.assert_allclose(vectors @ vectors.T, truncated(matrix, k)[1], atol=1e-4)
-        np.testing.assert_allclose(index[f"{name}.scales"][1:] ** -2, graph.sum(0)[1:] + alpha, 1e-4)
+        np.testing.assert_allclose(
+            index[f"{name}.scales"][1:] ** -2, graph.sum(0)[1:] + alpha, 1e-4
+        )
         assert index[f"{name}.octaves"].sum(0).tolist() == [1] * k
     smoothed = index["sequence.sources"] @ index["sequence.vectors"].T
     np.testing.assert_allclose(smoothed, truncated(oracle.tables["later"], 8)[0], atol=5e-3)
@@ -268,13 +272,15 @@ def test_lists_keep_the_strongest_entries():
     matrix = Csr.from_pairs(*dense.nonzero().T, dense.shape, dense[dense > 0])
     ids, weights = strongest(matrix, 6)
     torch.testing.assert_close(weights, dense.topk(6).values, rtol=3e-4, atol=0)
-    torch.testing.assert_close(dense.gather(1, ids.long()) * (weights > 0), weights, rtol=3e-4, atol=0)
+    torch.testing.assert_close(
+        dense.gather(1, ids.long()) * (weights > 0), weights, rtol=3e-4, atol=0
+    )
 
 
-def test_the_clock_counts_rows_and_runs_on():
+def test_the_clock_counts_rows():
     clock = fit_clock(torch.tensor([0, 100, 101, 101, 103, -torch.inf]).double())
     readings = read_clock(clock, torch.tensor([-torch.inf, 100, 102, 103, 104, 1e12]).double())
-    assert readings.tolist() == pytest.approx([0, 0.4, 0.9, 1, 1.2, 2])
+    assert readings.tolist() == pytest.approx([0, 0.4, 0.9, 1, 1, 1])
 
 
 def test_sampled_lists_estimate_the_whole_softmax():
@@ -404,6 +410,15 @@ def test_sessions_without_times_or_after_the_fit_follow_their_taste(scorer):
         assert (scorer.rank_histories(session, 5)[1][1] % 10 == 3).all()
 
 
+def test_a_late_session_has_just_happened_and_an_untimed_one_is_as_good(log, scorer):
+    own = log.take(log.users == 7)
+    ending = own.times - own.times.max() + log.times.max()
+    now, late = (scorer.rank_histories(replace(own, times=ending + t), 5) for t in (0, 1000))
+    torch.testing.assert_close([part[7] for part in late], [part[7] for part in now])
+    items = scorer.rank_histories(replace(log, times=None), 3)[1][1:501]
+    assert ((items - 1) % 10 == torch.arange(500)[:, None] % 10).float().mean() > 0.95
+
+
 def test_contributions_are_the_fall_without_each_item(log, scorer):
     own, item = log.take(log.users == 7), int(scorer.rank(torch.tensor([7]), 1)[1])
     only = torch.arange(203) == item
@@ -432,10 +447,10 @@ def test_threads_give_the_answers_of_one(scorer):
     torch.testing.assert_close(answers, [answer(user) for user in range(48)], rtol=0, atol=0)
 
 
-def test_a_refit_keeps_the_ranker_except_for_the_future(log, task, scorer):
+def test_a_refit_keeps_the_ranker(log, task, scorer):
     refit = fitted(log.take(slice(50, None)), task, reuse=scorer)
-    kept = torch.equal(refit.index["ranker.third"], scorer.index["ranker.third"])
-    assert kept == (task != "future")
+    assert torch.equal(refit.index["ranker.third"], scorer.index["ranker.third"])
+    assert refit.index["degrees"].sum() == len(log) - 50
 
 
 def test_groups_can_be_left_out_by_name(log):
@@ -449,6 +464,7 @@ def test_groups_can_be_left_out_by_name(log):
     [
         ([1], [1], [0]),
         ([1, 2], [1, 2], [0, 1]),
+        ([1] * 12, range(1, 13), range(12)),
         ([1, 1, 1, 2], [1, 2, 3, 1], [0, 1, 2, 3]),
         ([1, 1, 1, 2, 2] * 4, [1, 1, 2, 2, 3] * 4, [torch.nan, *range(19)]),
         ([1, 2] * 6, range(1, 13), [0] * 11 + [1]),

@@ -10,16 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from ._x import X
 from .histories import Arrays, Batch
 from .pooling import look_up, sum_by_id, top_columns
 
 TINY = 1e-12
-VOTERS = {"neighbors": 128, "next": 4, "later": 16}
-"""For each table of neighbours, how many of a history's first items vote."""
+_VOTERS = {"neighbors": 128, "next": 4, "later": 16}  # how many of a history's first items vote
 _DECAYS = (1.0, 0.0, 0.7, 0.93)  # a view's weight falls by this with each place from the newest
 _HALF_LIVES = (0.02, 0.0005)  # or halves in this time
 _FIRST_ROUND, _SECOND_HOP_VOTERS = 400, 24
+_PEER_VOTERS, _N_PEERS = 64, 64
 
 
 class Votes(NamedTuple):
@@ -78,7 +77,7 @@ def with_mix(index: Arrays, mix: Arrays) -> dict[str, Tensor]:
     Without one, all sources count alike and popular items a little more.
     """
     popularity = index["popularity"]
-    gains = dict.fromkeys([*VOTERS, "peers", "second_hop", "head"], 0.3) | {"floor": 0.01}
+    gains = dict.fromkeys([*_VOTERS, "peers", "second_hop", "head"], 0.3) | {"floor": 0.01}
     even = {f"mix.{name}": popularity.new_full((1,), gain) for name, gain in gains.items()}
     even["mix.powers"] = pad(popularity.new_full((1,), 0.2), (0, popularity.shape[1] - 1))
     mix = {**even, **mix}
@@ -91,7 +90,7 @@ def shortlist(index: Arrays, batch: Batch, length: int) -> Shortlist:
     views = _views(index, batch)
     votes = {
         name: _votes(index, name, batch.items[:, :count], views[:, :, :count])
-        for name, count in VOTERS.items()
+        for name, count in _VOTERS.items()
         if f"{name}.ids" in index
     }
     votes["peers"] = _votes(index, "peers", *_peers(index, batch, views))
@@ -123,7 +122,9 @@ def mix_of_all_items(index: Arrays, lists: Shortlist) -> Tensor:
 
 def _views(index: Arrays, batch: Batch) -> Tensor:
     """Return weights of the voters: even; with an order, by place; with a clock, by age too."""
-    places = torch.arange(min(batch.items.shape[1], VOTERS["neighbors"]), device=batch.items.device)
+    places = torch.arange(
+        min(batch.items.shape[1], _VOTERS["neighbors"]), device=batch.items.device
+    )
     present = (places < batch.lengths).float()[:, None]
     if "now" not in index:
         return present
@@ -148,12 +149,12 @@ def _votes(index: Arrays, table: str, voters: Tensor, views: Tensor) -> Votes:
 
 def _peers(index: Arrays, batch: Batch, views: Tensor) -> tuple[Tensor, Tensor]:
     """Return the users who share most of a history's items, and two views of their closeness."""
-    voters = batch.items[:, : X("Lu", 64)]
+    voters = batch.items[:, :_PEER_VOTERS]
     view = views[:, : len(_DECAYS)][:, -1, : voters.shape[1], None]  # the gentlest decay, if any
     users = torch.embedding(index["users.ids"], voters).flatten(1).long()
     weights = torch.embedding(index["users.weights"], voters).mul_(view).flatten(1)
     sums = sum_by_id(users, weights, users[:, :0], len(index["peers.ids"]))
-    columns = top_columns(sums, X("P", 48))
+    columns = top_columns(sums, _N_PEERS)
     closeness = sums.gather(1, columns)
     peers = users.gather(1, columns).mul_(closeness > 0)
     # The closest of all is often the user, so the second sets the scale.

@@ -121,11 +121,11 @@ def _audience(index: Arrays, lists: Shortlist) -> Tensor:
 
 def _trend(index: Arrays, lists: Shortlist) -> Tensor:
     """Return each candidate's decayed counts and ages at the moment asked about."""
-    return trend(index, lists.items, lists.batch.times[:, :1].clamp(max=1).maximum(index["now"]))
+    return trend(index, lists.items, lists.batch.times[:, :1].maximum(index["now"]))
 
 
 def _recency(index: Arrays, lists: Shortlist) -> Tensor:
-    """Return the user's time away, span and recent activity, and the item's share of rows before."""
+    """Return the user's time away, span and recent activity, and the item's rows by then."""
     times = lists.batch.times
     newest, oldest = times[:, :1], times.gather(1, (lists.batch.lengths - 1).clamp_(min=0))
     spans = torch.stack([index["now"] - newest, newest - oldest]).clamp_(min=0) + 1e-3

@@ -9,14 +9,14 @@ from ..data.interactions import Interactions
 from ..data.splitting import latest_rows
 from ..linalg.sampling import rank_in_group
 from ..linalg.sparse import Csr
-from ._x import X
 from .histories import Arrays, Histories
 from .settings import Task
 
 _PARTS = 10  # a fold hides one part in so many
+_CUTS, _NEXT_ITEM_FOLDS = 6, 4
 _MOST_HIDDEN_ITEMS = 5  # of a user, for the next item
 _ITEMS_AHEAD, _AHEAD_DECAY = 3, 0.3  # the items after the next one count too, but less
-_ENOUGH_RETURNS = 1000
+_ENOUGH_RETURNS = 1000  # users who come back after a cut, over all cuts
 
 
 @dataclass(frozen=True)
@@ -53,22 +53,22 @@ def training_folds(rows: Interactions, task: Task, generator: torch.Generator) -
     if task == "future":
         folds = _cuts_in_time(rows)
     elif task == "next-item":
-        folds = _last_items(rows, X("nfolds", 4))
+        folds = _last_items(rows, _NEXT_ITEM_FOLDS)
     else:
         order = torch.randperm(len(rows), generator=generator, device=generator.device)
         parts = order.cpu() % _PARTS
-        folds = (_fold(task, rows, parts == part) for part in range(X("folds", _PARTS)))
+        folds = (_fold(task, rows, parts == part) for part in range(_PARTS))
     return (fold for fold in folds if len(fold.visible) and len(fold.hidden))
 
 
 def _cuts_in_time(rows: Interactions) -> Iterator[Fold]:
-    """Hide the latest tenth again and again. If few users return, hide each one's last items too."""
+    """Hide the latest tenth again and again, and if few users return, their last items."""
     earlier, n_returns = rows, 0
-    for _ in range(X("cuts", 6)):
+    for _ in range(_CUTS):
         yield (fold := _fold("future", earlier, latest_rows(earlier, 1 / _PARTS)))
         earlier = fold.visible
         n_returns += int(torch.isin(fold.hidden.users.unique(), earlier.users).sum())
-    if n_returns < X("returns", _ENOUGH_RETURNS):
+    if n_returns < _ENOUGH_RETURNS:
         yield from _last_items(rows, 1)
 
 
@@ -78,7 +78,9 @@ def _last_items(rows: Interactions, n_folds: int) -> Iterator[Fold]:
         order = rows.known_times().argsort(stable=True)
         ranks, sizes = rank_in_group(rows.users[order])
         hidden = torch.zeros(len(rows), dtype=torch.bool)
-        hidden[order] = (ranks >= sizes - (sizes // _PARTS).clamp(1, _MOST_HIDDEN_ITEMS)) & (ranks > 0)
+        hidden[order] = (ranks >= sizes - (sizes // _PARTS).clamp(1, _MOST_HIDDEN_ITEMS)) & (
+            ranks > 0
+        )
         yield (fold := _fold("next-item", rows, hidden))
         rows = fold.visible
 

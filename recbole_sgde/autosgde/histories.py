@@ -24,18 +24,16 @@ def fit_clock(times: Tensor) -> Tensor:
     """Return a (2, knots) map from a time to the share of rows that had happened by then.
 
     Spans of this clock mean the same in any unit, and one stray date cannot stretch them.
-    `times` holds at least two different finite values. Past them the clock runs on up to 2.
+    `times` holds at least two different finite values.
     """
     known = times[times.isfinite()].sort().values
     knots = known[torch.linspace(0, len(known) - 1, _KNOTS, dtype=torch.float64).long()].unique()
     shares = torch.searchsorted(known, knots, right=True).double() / len(known)
-    middle = (len(knots) - 1) // 2
-    last = knots[-1:] + (knots[-1] - knots[middle]) / (1 - shares[middle])
-    return torch.stack([torch.cat([knots, last]), pad(shares, (0, 1), value=2.0)])
+    return torch.stack([knots, shares])
 
 
 def read_clock(clock: Tensor, times: Tensor) -> Tensor:
-    """Return the clock's float32 reading at each time. A time of -inf reads 0."""
+    """Return the clock's float32 reading at each time. It runs from 0, for -inf, to 1."""
     right = torch.searchsorted(clock[0], times).clamp_(1, clock.shape[1] - 1)
     (start, low), (stop, high) = clock[:, right - 1], clock[:, right]
     return low.lerp(high, ((times - start) / (stop - start)).clamp_(-1e9, 1)).clamp_(min=0).float()
@@ -83,6 +81,22 @@ class Histories:
         return cls(
             offsets(lengths)[:-1] + 1, lengths, pad(items[order], (1, 0)), pad(readings, (1, 0))
         )
+
+    @classmethod
+    def from_sessions(cls, rows: Interactions, index: Arrays) -> Self:
+        """As `encode`. A history without times, or later than the index, has only just ended."""
+        if "clock" not in index:
+            return cls.encode(rows, index)
+        if rows.times is None:  # its rows are as far apart as a user's usually are
+            whole = cls.encode(rows, index)
+            places = torch.arange(1, len(whole.items), device=whole.items.device)
+            places -= whole.starts.repeat_interleave(whole.lengths, output_size=len(places))
+            return replace(
+                whole, times=pad((1 - places * index["usual_gap"]).clamp_(min=0), (1, 0))
+            )
+        late = rows.known_times() - index["clock"][0, -1].cpu()
+        late = late.new_zeros(rows.shape[0]).scatter_reduce_(0, rows.users, late, "amax")
+        return cls.encode(replace(rows, times=rows.times - late[rows.users]), index)
 
     @classmethod
     def of(cls, index: Arrays) -> Self:

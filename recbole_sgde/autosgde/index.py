@@ -17,7 +17,6 @@ from ..linalg.graph import degree_scale, item_spectrum
 from ..linalg.sorting import stable_order
 from ..linalg.sparse import Csr, offsets
 from ..linalg.svd import factorise
-from ._x import X
 from .histories import Arrays, Histories, fit_clock
 from .neighbors import Table, co_occurrences, leading, transitions
 from .settings import Task
@@ -29,7 +28,7 @@ _SVD_TOLERANCE = 0.1  # octaves need the subspaces, not each vector
 _FINE_ALPHA, _COARSE_ALPHA = 2.0, 20.0
 _EDGE_HALF_LIFE = 0.15  # in the coarse spectrum
 _N_OCTAVES = 8
-_HEAD_SIZE = 1024
+_N_NEIGHBORS, _N_CLOSEST, _PEER_LIST, _HEAD_SIZE = 128, 64, 64, 1024
 
 
 def has_times(rows: Interactions) -> bool:
@@ -61,9 +60,11 @@ def build_index(
     degrees = index["degrees"] = graph.T.lengths.float()
     size = min(n_components, math.ceil(_COMPONENTS_PER_ROOT_EDGE * math.sqrt(graph.nnz)), *shape)
 
-    tables = {"neighbors": co_occurrences(graph, X("K", 100))} | _peer_tables(dated, histories, degrees)
+    tables = {"neighbors": co_occurrences(graph, _N_NEIGHBORS)} | _peer_tables(
+        dated, histories, degrees
+    )
     ids, weights = tables["neighbors"]
-    tables["closest"] = ids[:, : X("Kr", 48)].contiguous(), weights[:, : X("Kr", 48)].contiguous()
+    tables["closest"] = ids[:, :_N_CLOSEST].contiguous(), weights[:, :_N_CLOSEST].contiguous()
     if task != "random":
         tables["next"] = transitions(histories, degrees, reach=2, power=2.0, width=64)
         tables["later"] = transitions(histories, degrees, reach=20, power=0.7, width=128)
@@ -78,6 +79,8 @@ def build_index(
     index["audience"] = _audience(graph, index)
     if "clock" in index:
         index |= timeline(histories, len(degrees))
+        gaps = -histories.times[1:].diff()[users.diff() == 0]
+        index["usual_gap"] = pad(gaps, (0, 1)).median()
     return index | _popularity(index)
 
 
@@ -104,7 +107,7 @@ def _peer_tables(dated: Csr, histories: Histories, degrees: Tensor) -> dict[str,
     weights = user_scales * item_scales[dated.indices]
     by_item = Csr(offsets(degrees.long()), users[order], weights[order], n_users)
     by_user = Csr(dated.indptr, items, user_scales * item_scales[items], n_items)
-    return {"users": leading(by_item, X("Ku", 64)), "peers": leading(by_user, X("Kp", 64))}
+    return {"users": leading(by_item, _PEER_LIST), "peers": leading(by_user, _PEER_LIST)}
 
 
 def _spectrum(name: str, graph: Csr, alpha: float, size: int, seed: int) -> dict[str, Tensor]:

@@ -22,7 +22,6 @@ _PAIRS_AT_ONCE = 1 << 20
 _ROWS_AT_ONCE = 1 << 12  # their numbers must fit in a sort key
 _ITEMS_A_USER, _USERS_AN_ITEM = 256, 1024  # pairs grow as the square of a history
 _EVENTS_AN_ITEM = 4096
-from ._x import X
 
 
 def leading(matrix: Csr, width: int) -> Table:
@@ -46,9 +45,9 @@ def strongest(matrix: Csr, width: int) -> Table:
 
 def co_occurrences(graph: Csr, width: int) -> Table:
     """Return the items that share most users with each item, by a damped cosine."""
-    item_scale = (graph.T.lengths + X("ca", 5)) ** -0.5
+    item_scale = (graph.T.lengths + 5) ** -0.5
     thinned = graph.thinned(_ITEMS_A_USER)
-    by_user = thinned.scaled((graph.lengths + 1.0) ** -X("cu", 0.25), item_scale).to_scipy()
+    by_user = thinned.scaled((graph.lengths + 1.0) ** -0.25, item_scale).to_scipy()
     users = thinned.T.thinned(_USERS_AN_ITEM)
     scale = item_scale * graph.T.lengths / users.lengths.clamp(min=1)
     by_item = users.with_values(users.values * scale[users.rows]).to_scipy()
@@ -77,9 +76,7 @@ def transitions(
         others = (own.indices[:, None] - distances).clamp_(min=0)  # histories are newest first
         weights = gains * row_scale[rows][own.rows, None]
         weights *= owners.take(others) == owners[own.indices, None]
-        pairs = Csr(
-            own.indptr * reach, items.take(others).view(-1), weights.view(-1), len(degrees)
-        )
+        pairs = Csr(own.indptr * reach, items.take(others).view(-1), weights.view(-1), len(degrees))
         return pairs.to_scipy() @ columns  # the product also sums repeated pairs
 
     return _by_blocks(block, (events.lengths * reach).cpu().numpy(), width, device)

@@ -52,7 +52,7 @@ def sum_by_id(ids: Tensor, values: Tensor, banned: Tensor, n_ids: int) -> Tensor
 
 
 def look_up(keys: Tensor, values: Tensor, ids: Tensor, n_ids: int) -> Tensor:
-    """Return, for (rows, width) ids, the value of that key in the same row, or 0 if it is absent."""
+    """Return, for (rows, width) ids, the value of that key in the same row, or else 0."""
     found = torch.empty_like(ids, dtype=values.dtype)
     table = found.new_zeros(_table_rows(ids, n_ids), n_ids)
     for start in range(0, len(ids), len(table)):

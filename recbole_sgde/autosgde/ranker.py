@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from ._x import X
 from .histories import Arrays
 from .listwise import Examples, descend
 
 _INPUTS, _BOUNDS = "ranker.inputs.", "ranker.bounds."  # before a group's name
-_MOST_DEVIATIONS = 5  # a history unlike any in training must not swamp the other features
+_WIDTHS = (32, 16, 1)
+_MEMBERS = 3  # equally good fits disagree about the top of a list; their mean is steadier
+_LISTS_A_STEP, _LEARNING_RATE = 48, 0.02
+_MOST_DEVIATIONS = 5
 
 
 def fit_ranker(
@@ -28,29 +30,31 @@ def fit_ranker(
     """
     features, device = examples.features, generator.device
     stride = math.ceil(len(features) / 2000)
-    deviation, mean = torch.std_mean(features[::stride][examples.offsets[::stride] >= 0].float(), 0)
+    sample = features[::stride][examples.offsets[::stride] >= 0].float()
+    deviation, mean = torch.std_mean(sample, 0)
     deviation = deviation.clamp(min=1e-2)
+    # Inputs stay in the usual range, or a history unlike any here would swamp the ranker.
+    low = sample.amin(0).maximum(mean - _MOST_DEVIATIONS * deviation)
+    high = sample.amax(0).minimum(mean + _MOST_DEVIATIONS * deviation)
     for part in features.split(256):
-        part.copy_(((part - mean) / deviation).clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS))
-    _MEMBERS = X("members", 2)
+        part.copy_((part.float().clamp_(low, high) - mean) / deviation)
     weights = []
-    for n_in, n_out in pairwise((len(mean), X("w1", 32), X("w2", 16), 1)):
+    for n_in, n_out in pairwise((len(mean), *_WIDTHS)):
         uniform = torch.rand(_MEMBERS, n_in, n_out, generator=generator, device=device)
         weights += [(2 * uniform - 1) / math.sqrt(n_in), uniform.new_zeros(_MEMBERS, 1, n_out)]
 
     # With more to learn from, train for longer under less decay. A list's hits are much alike.
     evidence = float(examples.targets.count_nonzero(1).sqrt().sum())
-    n_steps = int(X("sm", 1) * min(max(evidence / 15, 100), X("steps", 1500)))
-    decay = X("wd", 0.9) * min(2.0, 5000 / evidence) ** 1.5
-    shape = (n_steps, _MEMBERS, X("bs", 64))
-    descend(weights, _member_logits, examples, shape, X("lr", 0.02), decay, generator)
+    n_steps = int(min(max(evidence / 15, 100), 1500))
+    decay = 0.9 * min(2.0, 5000 / evidence) ** 1.5
+    shape = (n_steps, _MEMBERS, _LISTS_A_STEP)
+    descend(weights, _member_logits, examples, shape, _LEARNING_RATE, decay, generator)
 
     first, first_bias, second, second_bias, third, _ = weights
     first = (first / deviation[:, None]).transpose(0, 1).flatten(1)
-    bounds = torch.stack([mean - _MOST_DEVIATIONS * deviation, mean + _MOST_DEVIATIONS * deviation], 1)
     by_group = {
         prefix + name: part.clone()
-        for prefix, array in ((_INPUTS, first), (_BOUNDS, bounds))
+        for prefix, array in ((_INPUTS, first), (_BOUNDS, torch.stack([low, high], dim=1)))
         for name, part in zip(sizes, array.split(list(sizes.values())), strict=True)
     }
     return by_group | {

@@ -50,7 +50,7 @@ class AutoScorer(Scorer):
         exclude: Csr | None = None,
         allowed: Tensor | None = None,
     ) -> Ranked:
-        return self._rank(Histories.encode(histories, self.index), k, exclude, allowed)
+        return self._rank(Histories.from_sessions(histories, self.index), k, exclude, allowed)
 
     def scores(self, users: Tensor) -> Tensor:
         """Return (n, items) finite scores of known users, in the order that `rank` follows."""

@@ -9,7 +9,6 @@ from torch import Tensor
 from ..data.interactions import Interactions
 from ..data.splitting import latest_rows
 from ..linalg.sparse import Csr
-from ._x import X
 from .candidates import Shortlist, shortlist, with_mix
 from .features import GROUPS, available_groups, build_features
 from .folds import training_folds
@@ -43,8 +42,8 @@ def fit(
         settings: The sizes of the model.
         seed: Fixes every random choice.
         device: Where to work, and where the scorer's arrays are.
-        reuse: A scorer of most of these rows with the same options. Its mix and ranker are kept,
-            except for "future", where the latest rows teach the most.
+        reuse: A scorer of most of these rows with the same options. Its mix and ranker are
+            kept, if it has learned any.
         without: Names of `features.GROUPS` that the ranker is not to see.
     """
     if unknown := set(without) - set(GROUPS):
@@ -53,7 +52,7 @@ def fit(
         task = "random"
     if task == "random":
         rows = replace(rows, times=None)
-    if reuse and reuse.groups and task in X("reuse", ["random", "next-item"]) and ("clock" in reuse.index) == has_times(rows):
+    if reuse and reuse.groups and ("clock" in reuse.index) == has_times(rows):
         kept = ("mix.", "ranker.")
         learned = {name: array for name, array in reuse.index.items() if name.startswith(kept)}
     else:
@@ -90,10 +89,10 @@ def _learn(
             features = build_features(index, lists, groups)
             sizes = {name: len(values) for name, values in features.items()}
             stacked = torch.cat(list(features.values()))
-            parts.append(sample_examples(stacked, lists.items > 0, hits, X("sample", _RANKER_SAMPLE), generator))
+            parts.append(sample_examples(stacked, lists.items > 0, hits, _RANKER_SAMPLE, generator))
         del index  # before the next is built
         room -= len(some)
-        if room <= settings.n_training_lists * X("room", 0.1):  # too little to pay for an index
+        if room <= settings.n_training_lists / 10:  # too little to pay for an index
             break
     examples = joined(parts, _RANKER_HITS)
     return mix | fit_ranker(examples, sizes, generator) if examples else mix

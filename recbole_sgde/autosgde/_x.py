@@ -1,5 +1,0 @@
-OPT = {}
-
-
-def X(name, default):
-    return OPT.get(name, default)
