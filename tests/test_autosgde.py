@@ -10,7 +10,7 @@ import torch
 from recbole_sgde.autosgde import pooling
 from recbole_sgde.autosgde.candidates import mix_of_all_items, shortlist, with_mix
 from recbole_sgde.autosgde.features import GROUPS, build_features
-from recbole_sgde.autosgde.folds import training_folds
+from recbole_sgde.autosgde.folds import time_matters, training_folds
 from recbole_sgde.autosgde.histories import Histories, fit_clock, read_clock
 from recbole_sgde.autosgde.index import build_index
 from recbole_sgde.autosgde.listwise import Examples, descend, sample_examples
@@ -42,7 +42,8 @@ def planted(kind, n_users=500, n_items=200, length=12):
     users = np.arange(n_users).repeat(length)
     times = np.sort(rng.random((n_users, length))).ravel()
     items = rng.integers(n_items, size=len(users))
-    if kind == "tastes":
+    if kind == "tastes":  # each taste moves on to later items
+        items = ((items / n_items + times / 2) / 1.5 * n_items).astype(int)
         items = np.where(rng.random(len(users)) < 0.8, items // 10 * 10 + users % 10, items)
     elif kind == "trend":  # ten items are in fashion at a time, whoever the user is
         fashion = (times * 4).astype(int) * 10 + items % 10
@@ -347,25 +348,27 @@ def test_a_planted_sequence_is_found(timed):
     assert recall(rows, last_items(rows), "next-item", k=1) > 0.6  # of at most 0.7
 
 
-def test_meaningless_times_give_the_time_blind_accuracy():
-    rows = planted("tastes", n_users=1500)
-    shuffled = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
-    rows = replace(rows, times=rows.times[shuffled])
-    blind = recall(rows, latest_rows(rows), "random", k=15)
-    assert blind > 0.6
-    assert recall(rows, latest_rows(rows), "future", k=15) == pytest.approx(blind, abs=0.02)
-
-
-def test_without_a_future_the_model_is_the_time_blind_one(log):
+def test_meaningless_times_give_the_time_blind_model(log):
     blind = all_lists(fitted(log, "random"))
-    for times in (None, 0 * log.times, torch.nan * log.times):
+    shuffled = log.times[torch.randperm(len(log), generator=torch.Generator().manual_seed(1))]
+    for times in (None, 0 * log.times, shuffled):
         torch.testing.assert_close(all_lists(fitted(replace(log, times=times), "future")), blind)
 
 
+@pytest.mark.parametrize("kind", ["trend", "sequence"])
+def test_time_matters_until_it_is_shuffled_or_missing(kind):
+    rows = planted(kind)
+    assert time_matters(rows, 0) and time_matters(replace(rows, times=(rows.times * 30).floor()), 0)
+    assert not time_matters(replace(rows, times=rows.times * torch.nan), 0)
+    for seed in range(10):
+        order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed + 10))
+        assert not time_matters(replace(rows, times=rows.times[order]), seed)
+
+
 def test_few_returning_users_are_made_up_for():
-    rows = planted("tastes")
+    rows = planted("sequence")
     rows = replace(rows, times=rows.users + rows.times)  # each comes once
-    assert fitted(rows, "future").groups
+    assert "next" in fitted(rows, "future").groups
 
 
 def test_codes_and_ids_without_rows_change_no_list(log, task, scorer):
@@ -378,13 +381,14 @@ def test_codes_and_ids_without_rows_change_no_list(log, task, scorer):
     torch.testing.assert_close((scores, items - found), scorer.rank(known, 10), rtol=0, atol=0)
 
 
-def test_rank_follows_the_scores_under_any_filter(scorer):
+def test_rank_follows_the_scores_under_any_filter(task, scorer):
     users = torch.arange(0, 503, 5)
     scores, owned = scorer.scores(users), scorer.graph[users]
-    assert scorer.groups and scores.isfinite().all()
+    assert ("trend" in scorer.groups) == (task != "random") and scores.isfinite().all()
     assert (scores >= 0).sum(1).tolist() == [30] * len(users)
     torch.testing.assert_close(scores.clamp(min=0).sum(1), torch.ones(len(users)))
-    assert (scores[:, 1:201].amin(1) > scores[:, 201:].amax(1)).all()  # the last have no rows
+    has_rows = scorer.graph.column_sums() > 0
+    assert (scores[:, has_rows].amin(1) > scores[:, ~has_rows].amax(1)).all()
     scores[:, 0] = scores[owned.rows, owned.indices] = -torch.inf
     for k, step in ((5, 1), (60, 1), (5, 9), (300, 2)):
         allowed = torch.arange(203) % step == 0

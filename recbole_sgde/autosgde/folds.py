@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from ..data.interactions import Interactions
 from ..data.splitting import latest_rows
 from ..linalg.sampling import rank_in_group
+from ..linalg.sorting import ascending, stable_order
 from ..linalg.sparse import Csr
 from .histories import Arrays, Histories
 from .settings import Task
@@ -48,6 +50,31 @@ class Fold:
         return histories, Csr.from_pairs(lists, items, (len(users), n_items), _AHEAD_DECAY**steps)
 
 
+def time_matters(rows: Interactions, seed: int) -> bool:
+    """Return whether some rows are later than the rest, and time says anything about items.
+
+    It does if an item's rows gather in some periods, or after some items, more than they do when
+    the rows are shuffled: by at least three deviations of the G-test's statistic.
+    """
+    if not latest_rows(rows).any():
+        return False
+    periods = torch.arange(len(rows)) * _PARTS // len(rows)
+
+    def gathering(order: Tensor) -> Tensor:
+        items, by_user = rows.items[order], order[stable_order(rows.users[order])]
+        ordered, same_user = rows.items[by_user], rows.users[by_user].diff() == 0
+        pairs = (items << 32) + periods, ((ordered[:-1] << 32) + ordered[1:])[same_user]
+        counts = (
+            ascending(keys).unique_consecutive(return_counts=True)[1].double() for keys in pairs
+        )
+        return torch.stack([torch.stack([c.xlogy(c).sum(), (c > 1).sum()]) for c in counts]).T
+
+    shuffled = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
+    by_time = shuffled[rows.known_times()[shuffled].argsort(stable=True)]
+    (real, _), (chance, n_cells) = gathering(by_time), gathering(shuffled)
+    return bool((real - chance > 6 * (n_cells + 1).sqrt()).any())
+
+
 def training_folds(rows: Interactions, task: Task, generator: torch.Generator) -> Iterator[Fold]:
     """Yield folds, the most telling first. No pair of `rows` may repeat."""
     if task == "future":
@@ -85,5 +112,5 @@ def _last_items(rows: Interactions, n_folds: int) -> Iterator[Fold]:
         rows = fold.visible
 
 
-def _fold(task: Task, rows: Interactions, hidden: torch.Tensor) -> Fold:
+def _fold(task: Task, rows: Interactions, hidden: Tensor) -> Fold:
     return Fold(task, rows.take(~hidden), rows.take(hidden))

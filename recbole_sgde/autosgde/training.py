@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from ..data.interactions import Interactions
-from ..data.splitting import latest_rows
 from ..linalg.sparse import Csr
 from .candidates import Shortlist, shortlist, with_mix
 from .features import GROUPS, available_groups, build_features
-from .folds import training_folds
+from .folds import time_matters, training_folds
 from .histories import Arrays, Histories
 from .index import build_index, has_times
 from .listwise import descend, joined, sample_examples
@@ -37,8 +36,8 @@ def fit(
 
     Args:
         rows: The training rows.
-        task: What to predict. "random" ignores times, and so does "future" if no rows are later
-            than the rest. Without times, "next-item" follows the rows' order.
+        task: What to predict. "random" ignores times, and so does "future" if they say nothing
+            about items. Without times, "next-item" follows the rows' order.
         settings: The sizes of the model.
         seed: Fixes every random choice.
         device: Where to work, and where the scorer's arrays are.
@@ -48,7 +47,7 @@ def fit(
     """
     if unknown := set(without) - set(GROUPS):
         raise ValueError(f"no feature group is called {min(unknown)}: choose from {list(GROUPS)}")
-    if task == "future" and not latest_rows(rows).any():
+    if task == "future" and not time_matters(rows, seed):
         task = "random"
     if task == "random":
         rows = replace(rows, times=None)
