@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from ..data.interactions import Interactions
-from ..data.splitting import latest_rows
 from ..linalg.sparse import Csr
-from ._x import X
 from .candidates import Shortlist, shortlist, with_mix
 from .features import GROUPS, available_groups, build_features
-from .folds import training_folds
+from .folds import time_matters, training_folds
 from .histories import Arrays, Histories
 from .index import build_index, has_times
 from .listwise import descend, joined, sample_examples
@@ -38,27 +36,22 @@ def fit(
 
     Args:
         rows: The training rows.
-        task: What to predict. "random" ignores times, and so does "future" if no rows are later
-            than the rest. Without times, "next-item" follows the rows' order.
+        task: What to predict. "random" ignores times, and so does "future" if they say nothing
+            about items. Without times, "next-item" follows the rows' order.
         settings: The sizes of the model.
         seed: Fixes every random choice.
         device: Where to work, and where the scorer's arrays are.
-        reuse: A scorer of most of these rows with the same options. Its mix and ranker are kept,
-            except for "future", where the latest rows teach the most.
+        reuse: A scorer of most of these rows with the same options. Its mix and ranker are
+            kept, if it has learned any.
         without: Names of `features.GROUPS` that the ranker is not to see.
     """
     if unknown := set(without) - set(GROUPS):
         raise ValueError(f"no feature group is called {min(unknown)}: choose from {list(GROUPS)}")
-    if task == "future" and not latest_rows(rows).any():
+    if task == "future" and not time_matters(rows, seed):
         task = "random"
     if task == "random":
         rows = replace(rows, times=None)
-    if (
-        reuse
-        and reuse.groups
-        and task in X("reuse", ["random", "next-item"])
-        and ("clock" in reuse.index) == has_times(rows)
-    ):
+    if reuse and reuse.groups and ("clock" in reuse.index) == has_times(rows):
         kept = ("mix.", "ranker.")
         learned = {name: array for name, array in reuse.index.items() if name.startswith(kept)}
     else:
@@ -95,14 +88,10 @@ def _learn(
             features = build_features(index, lists, groups)
             sizes = {name: len(values) for name, values in features.items()}
             stacked = torch.cat(list(features.values()))
-            parts.append(
-                sample_examples(
-                    stacked, lists.items > 0, hits, X("sample", _RANKER_SAMPLE), generator
-                )
-            )
+            parts.append(sample_examples(stacked, lists.items > 0, hits, _RANKER_SAMPLE, generator))
         del index  # before the next is built
         room -= len(some)
-        if room <= settings.n_training_lists * X("room", 0.1):  # too little to pay for an index
+        if room <= settings.n_training_lists / 10:  # too little to pay for an index
             break
     examples = joined(parts, _RANKER_HITS)
     return mix | fit_ranker(examples, sizes, generator) if examples else mix
