@@ -22,6 +22,7 @@ _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
 def check_format(path: FilePath) -> str:
+    """Return DuckDB's options for an output's suffix, or refuse one that it cannot write."""
     suffix = Path(path).suffix.lower()
     if suffix not in _FORMATS:
         raise ValueError(f"cannot write {path}: its name should end in {', '.join(_FORMATS)}")

@@ -10,6 +10,7 @@ Trace = dict[str, Any]
 
 
 def charts(comparison: Comparison) -> list[dict[str, Any]]:
+    """Return the report's charts."""
     from plotly.colors import qualitative
 
     palette = cycle(qualitative.D3 + qualitative.Dark2)

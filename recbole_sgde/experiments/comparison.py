@@ -14,6 +14,8 @@ _ACTIVITY_GROUPS = 4
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """The runs of `compare`. `table` has a row for each model."""
+
     dataset: str
     protocol: dict[str, Any]
     seeds: list[int]

@@ -20,6 +20,8 @@ _RESERVE = 0.03  # of all memory: stop the job before the system stops something
 
 
 class JobFailed(Exception):
+    """A job did not finish. `status` says how, in a word or two."""
+
     def __init__(self, status: str, reason: str) -> None:
         super().__init__(reason)
         self.status = status

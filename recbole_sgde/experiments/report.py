@@ -24,6 +24,7 @@ _LATEX = {
 
 
 def write_reports(comparison: Comparison, folder: Path) -> None:
+    """Write a comparison into `folder`, in every format."""
     write_text(folder / "results.json", _json(comparison))
     write_text(
         folder / "results.csv",
@@ -50,6 +51,8 @@ def _json(comparison: Comparison) -> str:
 
 
 def markdown(comparison: Comparison) -> str:
+    """Return a comparison's table and method as Markdown."""
+
     def text(cell: str) -> str:
         spelt = " ".join(cell.split()).replace("&", "&amp;").replace("<", "&lt;")
         return re.sub(r"([\\`*_\[\]|#~$])", r"\\\1", spelt)

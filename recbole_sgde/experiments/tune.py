@@ -30,6 +30,8 @@ _NOT_THE_SPLIT = {"dataset", "data_path", "seed", "metrics", "topk", "valid_metr
 
 @dataclass(frozen=True)
 class Tuning:
+    """The outcome of a search: the best settings and their validation score on `metric`."""
+
     best_settings: dict[str, Any]
     """The winning point, with `split_seed` and any other setting that chose the rows."""
     best_score: float

@@ -27,17 +27,9 @@ def dot_columns(left: Tensor, right: Tensor) -> Tensor:
     return conv2d_weight(_as_pixels(right), shape, _as_pixels(left)).reshape(n_left, n_right)
 
 
-def column_maxima(tall: Tensor) -> Tensor:
-    """`tall.amax(0)`. On the CPU that crawls along narrow rows, so fold them into wide ones."""
-    folded = len(tall) // 32 * 32
-    if not folded:
-        return tall.amax(0)
-    leaders = tall[:folded].reshape(32, -1).amax(0).view(-1, tall.shape[1])
-    return torch.cat([leaders, tall[folded:]]).amax(0)
-
-
 def _suits_convolution(operand: Tensor, n_left: int, n_right: int, depth: int) -> bool:
-    """As a 1x1 convolution a product goes to oneDNN, which on AMD is twice as fast as MKL."""
+    """Return whether a product is quicker as a 1x1 convolution."""
+    # That goes to oneDNN, which on AMD is twice as fast as MKL.
     large = n_left * n_right * depth > _CONVOLUTION_PAYS_FROM and min(n_left, n_right) >= 16
     return large and operand.is_cpu and operand.dtype == torch.float32
 
@@ -47,5 +39,5 @@ def _as_pixels(rows: Tensor) -> Tensor:
 
 
 def chunk_size(on_cpu: int, device: torch.device) -> int:
-    """A CPU wants chunks that stay in its cache, and a GPU wants few kernel launches."""
+    """Return a chunk's size: one that stays in a CPU's cache, or spares a GPU kernel launches."""
     return on_cpu if device.type == "cpu" else on_cpu * _GPU_CHUNK_FACTOR

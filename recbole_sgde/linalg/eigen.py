@@ -102,7 +102,7 @@ def top_eigenpairs(
 def _dense_eigenpairs(
     operator: Operator, size: int, k: int, device: torch.device, group: ProcessGroup
 ) -> tuple[Tensor, Tensor]:
-    """With k near the size, the whole matrix is no larger than a few blocks."""
+    """Solve the whole matrix, which with k near its size is no larger than a few blocks."""
     identity = group.piece(torch.eye(size, dtype=torch.float64, device=device))
     values, vectors = torch.linalg.eigh(group.all_gather(_by_panels(operator, identity), size))
     return group.broadcast(values.flip(0)[:k]), group.piece(
@@ -111,7 +111,7 @@ def _dense_eigenpairs(
 
 
 def _panels(block: Tensor) -> tuple[Tensor, ...]:
-    """A narrow remainder joins the last panel: it would cost a whole pass over the matrix."""
+    """Split a block's columns. A narrow remainder would cost a whole pass, so joins the last."""
     step = chunk_size(_PANEL, block.device)
     return block.tensor_split(list(range(step, block.shape[1] - step // 2, step)), dim=1)
 
@@ -133,7 +133,7 @@ def _largest_eigenvalue(operator: Operator, probes: Tensor, group: ProcessGroup)
 
 
 def _power_steps(operator: Operator, block: Tensor, largest: float) -> None:
-    """Random vectors say nothing about where the wanted eigenvalues end; these say enough."""
+    """Apply the operator a few times, so that the block shows where the wanted values end."""
     for panel in _panels(block):
         vectors = panel.contiguous()
         for _ in range(3):

@@ -103,7 +103,7 @@ class TripleSampler:
         return self._shuffled(self.users[edges.rows], edges.indices)
 
     def _shuffled(self, users: Tensor, liked: Tensor) -> Tensor:
-        """Users come in order, which keeps the look-ups in cache, and are shuffled last."""
+        # Users come in order, which keeps the look-ups in cache, and are shuffled last.
         triples = torch.stack([users, liked, self.unseen.draw(users, self.generator)], dim=1)
         order = torch.randperm(len(users), generator=self.generator, device=users.device)
         return triples.index_select(0, order).T

@@ -154,11 +154,6 @@ class Csr:
         entries = self.indptr[rows] + (slots * self.lengths[rows] + shifts[rows]) // lengths[rows]
         return Csr(indptr, self.indices[entries], self.values[entries], self.n_columns)
 
-    def only_columns(self, keep: Tensor) -> Csr:
-        """Only the columns that a mask keeps, renumbered from 0."""
-        kept = self.where(keep[self.indices])
-        return replace(kept, indices=(keep.cumsum(0) - 1)[kept.indices], n_columns=int(keep.sum()))
-
     def with_values(self, values: Tensor) -> Csr:
         return replace(self, values=values)
 

@@ -1,9 +1,9 @@
 """AutoSGDE, this project's own model. docs/autosgde.md explains it."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from recbole.config import Config
 from recbole.data.dataset import Dataset
 from torch import Tensor
@@ -19,8 +19,10 @@ _SCORES_AT_ONCE = 1 << 23
 
 
 class AutoSGDESettings(Settings):
+    """docs/autosgde.md explains these, and properties/model/AutoSGDE.yaml has their defaults."""
+
     n_components: PositiveInt
-    shortlist_size: PositiveInt
+    shortlist_size: Annotated[int, Field(gt=0, le=20_000)]  # places in a list are 16-bit
     n_training_lists: PositiveInt
 
 

@@ -9,6 +9,8 @@ from .rsgde import RSGDE, RSGDESettings
 
 
 class CSGDESettings(RSGDESettings):
+    """docs/models.md explains these, and properties/model/CSGDE.yaml has their defaults."""
+
     user_cl_weight: NonNegativeFloat
     item_cl_weight: NonNegativeFloat
     n_hops: PositiveInt

@@ -16,6 +16,8 @@ from .settings import Settings
 
 
 class GCNESettings(Settings):
+    """docs/models.md explains these, and properties/model/GCNE.yaml has their defaults."""
+
     embedding_size: PositiveInt
     n_layers: PositiveInt
     propagation: Literal["light", "ngcf"]
@@ -35,7 +37,7 @@ def rating_weights(ratings: Tensor) -> Tensor:
 
 
 class _SymmetricProduct(torch.autograd.Function):
-    """A symmetric matrix is its own transpose, so the gradient is the same fast product."""
+    """`matrix @ dense` for a symmetric matrix, whose gradient is then the same fast product."""
 
     @staticmethod
     def forward(context: Any, matrix: Csr, dense: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ _FOLDS_IN_FROM = 1e-3  # an eigenvector with a smaller value is not a sum over a
 
 
 class GDESettings(TrainingSettings):
+    """docs/models.md explains these, and properties/model/GDE.yaml has their defaults."""
+
     smooth_ratio: Annotated[float, Field(gt=0, le=1)]
     rough_ratio: Annotated[float, Field(ge=0, lt=1)]
     beta: float

@@ -11,6 +11,8 @@ _AUTO_NOISE = 0.5  # of a typical feature; the paper's come to 0.7 and more, and
 
 
 class RSGDESettings(SGDESettings):
+    """docs/models.md explains these, and properties/model/RSGDE.yaml has their defaults."""
+
     noise_std: NonNegativeFloat | Literal["auto"]
 
 

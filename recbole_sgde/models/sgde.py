@@ -19,6 +19,8 @@ from .settings import TrainingSettings, draws_plain_negatives
 
 
 class SGDESettings(TrainingSettings):
+    """docs/models.md explains these, and properties/model/SGDE.yaml has their defaults."""
+
     n_components: PositiveInt
     alpha: NonNegativeFloat
     weighting: Literal["exp", "power", "polynomial", "log", "inverse"]

@@ -56,6 +56,8 @@ class _UsedItems:
 
 
 class LazySampler(Sampler):
+    """RecBole's sampler, which builds its sets of items only when it samples."""
+
     def get_used_ids(self) -> dict[str, _UsedItems]:
         return {phase: _UsedItems(self.datasets[: n + 1]) for n, phase in enumerate(self.phases)}
 

@@ -86,6 +86,7 @@ def repair_collector() -> None:
 
 
 def data_struct(entries: dict[str, Any]) -> DataStruct:
+    """Return entries in the container that RecBole's metrics read."""
     struct = DataStruct()
     for key, value in entries.items():
         struct.set(key, value)
