@@ -1,4 +1,5 @@
 import logging
+import signal
 import sys
 
 import pytest
@@ -14,6 +15,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["test"])
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     yield
     root.handlers, root.level = handlers, level
     torch.set_anomaly_enabled(False)  # importing RecBole's sequential models turns this on

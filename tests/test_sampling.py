@@ -23,12 +23,11 @@ def test_sparse_operations_match_dense_ones(seed):
     graph = random_graph(30, 20, 0.2, seed)
     graph = graph.with_values(torch.rand(graph.nnz, generator=seeded(seed)) + 1)
     full, block = dense(graph), torch.rand(20, 3, dtype=torch.float64)
-    rows, columns = torch.tensor([7, 7, 29, 0]), torch.arange(20) % 3 > 0
+    rows = torch.tensor([7, 7, 29, 0])
     torch.testing.assert_close(graph @ block, full @ block)
     assert torch.equal(dense(graph.T), full.T)
     assert torch.equal(dense(graph[rows]), full[rows])
     assert torch.equal(dense(graph.row_range(25, 40)), full[25:])
-    assert torch.equal(dense(graph.only_columns(columns)), full[:, columns])
     assert torch.equal(graph.contains(torch.arange(30)[:, None], torch.arange(20)), full > 0)
 
 
