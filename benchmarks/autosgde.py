@@ -14,10 +14,8 @@ DATASETS = {
     "citeulike-paper": 20,
 }
 ABLATED = [
-    ("ml-1m-paper", "sgde-paper", "ndcg@20"),
     ("citeulike-paper", "sgde-paper", "ndcg@20"),
     ("online-retail", "future", "ndcg@10"),
-    ("beauty", "next-item", "ndcg@10"),
 ]
 BLIND_TO_TIME = [
     (),

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import torch
+from recbole.utils import init_seed
 from simulated_gpu import simulated_gpu
 from support import community_rows, write_inter
 
@@ -13,6 +14,7 @@ def isolated(tmp_path, monkeypatch):
     """RecBole writes into the working folder, reads sys.argv and adds log handlers."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["test"])
+    init_seed(0, True)  # RecBole's loaders draw from the global generators
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -31,6 +32,9 @@ _WAITS = {
     *("linalg_cholesky", "linalg_inv", "linalg_solve"),
 }
 _HostGenerator = torch.Generator
+# The storages on the device. Garbage collection can wipe an attribute of a live storage, and a weak
+# reference keeps a dead one's address from being used again.
+_marked = {}
 
 
 class SimulatedGpu(TorchFunctionMode):
@@ -75,9 +79,9 @@ class SimulatedGpu(TorchFunctionMode):
 
         result = func(*args, **kwargs)
         if there:
-            hosted = [_storage(tensor) for tensor in inputs if not _on_device(tensor)]
+            hosted = [_storage(tensor)._cdata for tensor in inputs if not _on_device(tensor)]
             for storage in map(_storage, _tensors(result)):
-                storage.on_device = not any(storage is other for other in hosted)
+                _mark(storage, storage._cdata not in hosted)
         return result
 
     def _check_call(self, name, args, kwargs, inputs):
@@ -134,7 +138,7 @@ class SimulatedGpu(TorchFunctionMode):
         if there != _on_device(source):
             _count(self.copies if there else self.waits)
             result = result.clone()
-        _storage(result).on_device = there
+        _mark(_storage(result), there)
         return result
 
 
@@ -189,16 +193,19 @@ def simulated_gpu():
         patch.setattr(threading.Thread, "start", start_in_mode)
         registry = [(0, _saved_location, _restore), *torch.serialization._package_registry]
         patch.setattr(torch.serialization, "_package_registry", registry)
-        yield mode
+        try:
+            yield mode
+        finally:
+            _marked.clear()
 
 
 def _saved_location(storage):
-    return str(CUDA) if getattr(storage, "on_device", False) else None
+    return str(CUDA) if storage._cdata in _marked else None
 
 
 def _restore(storage, location):
     if location.startswith("cuda") and torch.cuda.is_available() and _is_cuda(location):
-        storage.on_device = True
+        _mark(storage, True)
         return storage
     return None
 
@@ -220,8 +227,15 @@ def _storage(tensor):
     return tensor.untyped_storage()
 
 
+def _mark(storage, on_device):
+    if not on_device:
+        _marked.pop(storage._cdata, None)
+    elif storage._cdata not in _marked:
+        _marked[storage._cdata] = StorageWeakRef(storage)
+
+
 def _on_device(value):
-    return isinstance(value, Tensor) and getattr(_storage(value), "on_device", False)
+    return isinstance(value, Tensor) and _storage(value)._cdata in _marked
 
 
 def _count(counter):

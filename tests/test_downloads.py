@@ -60,8 +60,8 @@ def archive(name, member, text):
 def test_movielens_is_downloaded_checked_and_converted(serve, name, member, text):
     serve(name, checksum=archive(name, member, text))
     dataset = create_dataset(configure("GCNE", name))
-    assert dataset.ratings.tolist() == [5, 3, 4]
-    assert dataset.times.tolist() == [978300760, 978300761, 9]
+    assert dataset.viewed.values.tolist() == [5, 3, 4]
+    assert dataset.viewed.times.tolist() == [978300760, 978300761, 9]
     assert [path.name for path in Path("dataset").rglob("*")] == [name, f"{name}.inter"]
 
 

@@ -52,6 +52,6 @@ from recbole.config import Config
 from recbole.utils import get_trainer
 config = Config("CSGDE", "toy")
 assert config["n_hops"] == 1
-assert get_trainer(config["MODEL_TYPE"], "BPR").__name__ == "FastTrainer"
+assert get_trainer(Config("BPR", "toy")["MODEL_TYPE"], "BPR").__name__ == "FastTrainer"
 """
     assert "recbole" in loaded_by(script)
