@@ -43,6 +43,7 @@ def test_safe_loading_stays_on_for_everyone_else(toy):
         torch.load(result["checkpoint"])
 
 
+@pytest.mark.skipif(hasattr(np, "float_"), reason="NumPy 1 needs no repair")
 def test_config_leaves_numpys_own_names_alone():
     Config("BPR", "toy")
     assert "object" not in vars(np)

@@ -16,7 +16,8 @@ def id_text(value: Any) -> str:
     if isinstance(value, Decimal) and value.is_finite() and value == int(value):
         return str(int(value))
     if isinstance(value, Real) and float(value).is_integer():
-        if value + 1 == value or value - 1 == value:
+        one = type(value)(1)  # type: ignore[call-arg]  # NumPy 1 would widen a float32
+        if value + one == value or value - one == value:
             raise ValueError(f"the id {value} is a float that has lost digits: pass ids as text")
         return str(int(float(value)))
     return str(value)
