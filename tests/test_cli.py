@@ -31,11 +31,11 @@ def test_the_script_prints_metrics_and_times_and_writes_the_result(toy):
         64,
     ]
     assert Path(result["checkpoint"]).exists()
-    sources = {line.split()[0]: line.split(None, 2)[1:] for line in output.splitlines() if line}
+    sources = {line.split()[0]: " ".join(line.split()[1:]) for line in output.splitlines() if line}
     assert [sources[key] for key in ("alpha", "beta", "n_components")] == [
-        ["5", "mine.yaml"],
-        ["-1", "the command line"],
-        ["64", "properties/model/SGDE.yaml"],
+        "mine.yaml 5",
+        "the command line -1",
+        "properties/model/SGDE.yaml 64",
     ]
     assert "recbole" in result["versions"]
 

@@ -35,8 +35,11 @@ def run(options: Namespace, settings: Settings) -> None:
         if own:
             require_shareable(config)
         sources = setting_sources(config, options.config_files, settings)
-        lines = [(key, str(config[key]), source) for key, source in sources.items()]
-        print(tabulate(lines, ["Setting", "Value", "From"], disable_numparse=True), flush=True)
+        lines = [(key, source, str(config[key])) for key, source in sources.items()]
+        print(
+            tabulate(lines, ["Setting", "From", "Value"], "plain", disable_numparse=True),
+            flush=True,
+        )
         result, _ = run_experiment(config, saved=is_main, verbose=is_main)
     if is_main and options.result_file:
         write_text(
