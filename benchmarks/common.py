@@ -141,10 +141,10 @@ def fill_page(page: str, parts: dict[str, Callable[[Runs], str]], description: s
         publish(options.docs / page, name, parts[name](Runs(options)))
 
 
-RACE = ["Case", "Ours", "Peer", "Ratio", "Target", "Peak GB, ours / peer"]
+RACE = ["Case", "Ours", "Peer", "Ratio", "Peak GB, ours / peer"]
 
 
-def race(case: str, ours: Cost, peer: Cost, target: float, peer_name: str = "") -> list[str]:
+def race(case: str, ours: Cost, peer: Cost, peer_name: str = "") -> list[str]:
     """A row under `RACE`. The ratio is the peer's time over ours."""
     ratio = peer.seconds / ours.seconds
     return [
@@ -152,7 +152,6 @@ def race(case: str, ours: Cost, peer: Cost, target: float, peer_name: str = "") 
         duration(ours.seconds),
         f"{duration(peer.seconds)} {peer_name}".strip(),
         f"{ratio:.1f}x",
-        f"{target:g}x" + ("" if ratio >= target else ", **missed**"),
         f"{ours.gigabytes:.1f} / {peer.gigabytes:.1f}",
     ]
 

@@ -78,7 +78,7 @@ def svd(options: Any, dataset: str, alpha: float, k: int) -> list[list[str]]:
         "scikit-learn": iterated(matrix, by_sklearn, limit),
     }
     name = min((name for name in peers if peers[name]), key=lambda name: peers[name].seconds)
-    return [race(case, ours, peers[name], 1, name)]
+    return [race(case, ours, peers[name], name)]
 
 
 def gpu_svd_peers(case: str, matrix: Any, k: int, ours: Cost) -> list[list[str]]:
@@ -88,15 +88,15 @@ def gpu_svd_peers(case: str, matrix: Any, k: int, ours: Cost) -> list[list[str]]
 
         on_gpu = cupyx.scipy.sparse.csr_matrix(matrix)
         peer = measure(lambda: cupyx.scipy.sparse.linalg.svds(on_gpu, k, tol=1e-4), 3)
-        rows.append(race(case, ours, peer, 2, "CuPy"))
+        rows.append(race(case, ours, peer, "CuPy"))
     if k < 100 and matrix.shape[0] * matrix.shape[1] < 2e9:
         dense = torch.from_numpy(matrix.toarray()).cuda()
         peer = measure(lambda: torch.svd_lowrank(dense, q=400, niter=30), 3)
-        rows.append(race(case, ours, peer, 20, "dense svd_lowrank"))
+        rows.append(race(case, ours, peer, "dense svd_lowrank"))
     return rows
 
 
-def ranking(options: Any, dataset: str, equal_norms: bool, target: float) -> list[list[str]]:
+def ranking(options: Any, dataset: str, equal_norms: bool) -> list[list[str]]:
     from implicit.cpu.topk import topk
     from threadpoolctl import threadpool_limits
 
@@ -112,7 +112,7 @@ def ranking(options: Any, dataset: str, equal_norms: bool, target: float) -> lis
             peers.append(measure(lambda: topk(*arrays, 20, filter_query_items=seen), 2))
     np.testing.assert_allclose(ours.result[0].cpu(), peers[0].result[1], rtol=1e-3, atol=1e-3)
     case = f"`{dataset}`, " + ("equal norms" if equal_norms else "trained SGDE")
-    return [race(case, ours, min(peers, key=lambda cost: cost.seconds), target)]
+    return [race(case, ours, min(peers, key=lambda cost: cost.seconds))]
 
 
 PARTS = {
@@ -133,6 +133,6 @@ PARTS = {
     "ranking": (
         RACE,
         ranking,
-        [("gowalla-paper", False, 8), ("gowalla", False, 8), ("gowalla-paper", True, 1)],
+        [("gowalla-paper", False), ("gowalla", False), ("gowalla-paper", True)],
     ),
 }

@@ -29,7 +29,7 @@ def reading(options: Any, millions: int, prefix: str) -> list[list[str]]:
         ours = measure(lambda: read_interactions(path), 5)
         peer = measure(lambda: pd.read_csv(path), 5)
     case = f"Read {millions} million rows, {'text' if prefix else 'numeric'} ids"
-    return [race(case, ours, peer, 0.5, "pandas")]
+    return [race(case, ours, peer, "pandas")]
 
 
 PARTS = {

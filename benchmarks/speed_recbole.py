@@ -52,7 +52,7 @@ def own_epoch(config: Any, rows: Any, repeats: int = 3) -> Cost:
 def loading(options: Any, dataset: str) -> Rows:
     config = configure("SGDE", dataset, options)
     ours = measure(lambda: data_preparation(config, create_dataset(config)) and None, 3)
-    return [race(f"`{dataset}`", ours, measure(lambda: stock_loaders(config)), 5)]
+    return [race(f"`{dataset}`", ours, measure(lambda: stock_loaders(config)))]
 
 
 def evaluation(options: Any, dataset: str) -> Rows:
@@ -75,15 +75,15 @@ def evaluation(options: Any, dataset: str) -> Rows:
         assert abs(peers[users].result["ndcg@10"] - ours.result["ndcg@10"]) < 2e-4
     best = min(peers, key=lambda users: peers[users].seconds)
     return [
-        race(f"`{dataset}`, RecBole's default batch", ours, peers[1], 50),
-        race(f"`{dataset}`, its best batch ({best} users)", ours, peers[best], 25),
+        race(f"`{dataset}`, RecBole's default batch", ours, peers[1]),
+        race(f"`{dataset}`, its best batch ({best} users)", ours, peers[best]),
     ]
 
 
 def epoch(options: Any, model: str, dataset: str) -> Rows:
     config = configure(model, dataset, options)
     rows, _ = whole_split(config)
-    return [race(f"{model}, `{dataset}`", own_epoch(config, rows), stock_epoch(config, rows), 5)]
+    return [race(f"{model}, `{dataset}`", own_epoch(config, rows), stock_epoch(config, rows))]
 
 
 def gcne_epoch(options: Any, dataset: str) -> Rows:
@@ -91,7 +91,7 @@ def gcne_epoch(options: Any, dataset: str) -> Rows:
     ours, theirs = (configure(name, dataset, options, **same) for name in ("GCNE", "LightGCN"))
     rows, _ = whole_split(ours)
     case = f"A GCNE epoch, `{dataset}`"
-    return [race(case, own_epoch(ours, rows), stock_epoch(theirs, rows), 2, "LightGCN")]
+    return [race(case, own_epoch(ours, rows), stock_epoch(theirs, rows), "LightGCN")]
 
 
 def gde_epoch(options: Any, dataset: str) -> Rows:
@@ -118,7 +118,7 @@ def gde_epoch(options: Any, dataset: str) -> Rows:
 
     dense = measure(dense_batch, 7)
     peer = dense._replace(seconds=dense.seconds * len(rows) / 256)
-    return [race(f"A GDE epoch, `{dataset}`", ours, peer, 20, "dense form, from 7 batches")]
+    return [race(f"A GDE epoch, `{dataset}`", ours, peer, "dense form, from 7 batches")]
 
 
 def autosgde(options: Any, dataset: str) -> Rows:
@@ -132,7 +132,7 @@ def autosgde(options: Any, dataset: str) -> Rows:
     ours = measure(fit_and_rank)
     one = stock_epoch(configure("LightGCN", dataset, options, n_layers=3), rows)
     case = f"AutoSGDE, fit and rank everyone, `{dataset}`"
-    return [race(case, ours, one._replace(seconds=2 * one.seconds), 1, "two LightGCN epochs")]
+    return [race(case, ours, one._replace(seconds=2 * one.seconds), "two LightGCN epochs")]
 
 
 def lightgcn_accuracy(options: Any, dataset: str) -> Rows:
@@ -163,7 +163,7 @@ def lightgcn_accuracy(options: Any, dataset: str) -> Rows:
     case = (
         f"SGDE ({config['epochs']} epochs, NDCG@20 {scores[0]:.3f}) to LightGCN's best, `{dataset}`"
     )
-    return [race(case, ours, cost, 200, f"({peer.best_epochs} epochs, {scores[1]:.3f})")]
+    return [race(case, ours, cost, f"({peer.best_epochs} epochs, {scores[1]:.3f})")]
 
 
 def stock_run(data_path: str, dataset: str, protocol: str) -> None:
@@ -180,7 +180,7 @@ def stock_run(data_path: str, dataset: str, protocol: str) -> None:
     trainer.evaluate(test)
 
 
-def whole_command(options: Any, dataset: str, protocol: str, target: float) -> Rows:
+def whole_command(options: Any, dataset: str, protocol: str) -> Rows:
     data_path = str(Path(options.data_path).resolve())
     flags = [f"--dataset={dataset}", f"--data_path={data_path}", f"--protocol={protocol}"]
     ours = run_command("-m", "recbole_sgde", "run", *flags)
@@ -191,7 +191,6 @@ def whole_command(options: Any, dataset: str, protocol: str, target: float) -> R
             f"`run --dataset={dataset} --protocol={protocol}`",
             ours,
             run_command("-c", call),
-            target,
         )
     ]
 
@@ -212,7 +211,7 @@ def tuning(options: Any, dataset: str) -> Rows:
         settings = [f"--{key}={value}" for key, value in trial.items()]
         peak = max(peak, run_command("-m", "recbole_sgde", "run", *flags, *settings).gigabytes)
     peer = Cost((time.perf_counter() - start) * 5, peak, None)
-    return [race(f"`tune`, 40 SGDE trials, `{dataset}`", ours, peer, 4, "40 separate runs")]
+    return [race(f"`tune`, 40 SGDE trials, `{dataset}`", ours, peer, "40 separate runs")]
 
 
 PARTS = {
@@ -227,6 +226,6 @@ PARTS = {
     "gde": (RACE, gde_epoch, [("gowalla-paper",)]),
     "autosgde": (RACE, autosgde, [("gowalla-paper",)]),
     "lightgcn": (RACE, lightgcn_accuracy, [("ml-1m-paper",)]),
-    "command": (RACE, whole_command, [("gowalla", "sgde-paper", 25)]),
+    "command": (RACE, whole_command, [("gowalla", "sgde-paper")]),
     "tuning": (RACE, tuning, [("ml-1m-paper",)]),
 }

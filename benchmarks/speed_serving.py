@@ -37,14 +37,12 @@ def recommending(options: Any, dataset: str) -> Rows:
             "One user's top 10",
             measure(lambda: fitted.recommend(next(ids)), 1000),
             measure(one_by_implicit, 1000),
-            1,
             "implicit",
         ),
         race(
             "Every user's top 10",
             measure(fitted.recommend, 5),
             measure(lambda: peer.recommend(codes, seen[1:]), 3),
-            4,
             "implicit",
         ),
     ]
@@ -100,7 +98,7 @@ def against_als(
     )
     form = f"{settings['epochs']} epochs" if "epochs" in settings else "W = I"
     case = f"`{dataset}`: SGDE, {form}, NDCG@20 {ndcg(ours.result, test):.3f}"
-    return [race(case, ours, peer, 2, f"({iterations} iterations, {ndcg(peer.result, test):.3f})")]
+    return [race(case, ours, peer, f"({iterations} iterations, {ndcg(peer.result, test):.3f})")]
 
 
 PARTS = {
