@@ -8,13 +8,14 @@ import pytest
 import torch
 
 from recbole_sgde.autosgde import pooling
-from recbole_sgde.autosgde.candidates import mix_of_all_items, shortlist, with_mix
-from recbole_sgde.autosgde.features import GROUPS, build_features
+from recbole_sgde.autosgde.candidates import mix_of_items, shortlist, with_mix
+from recbole_sgde.autosgde.features import available_groups, build_features
 from recbole_sgde.autosgde.folds import time_matters, training_folds
-from recbole_sgde.autosgde.histories import Histories, fit_clock, read_clock
+from recbole_sgde.autosgde.histories import Histories
 from recbole_sgde.autosgde.index import build_index
 from recbole_sgde.autosgde.listwise import Examples, descend, sample_examples
 from recbole_sgde.autosgde.neighbors import strongest
+from recbole_sgde.autosgde.quantiles import fit_quantiles, read_quantiles
 from recbole_sgde.autosgde.scorer import AutoScorer
 from recbole_sgde.autosgde.settings import AutoSettings
 from recbole_sgde.autosgde.training import fit
@@ -215,7 +216,8 @@ def test_every_feature_and_the_mix_match_dense_algebra(small, task):
     oracle = Oracle(small, index)
     [(users, batch)] = Histories.of(index).batches()
     lists = shortlist(index, batch, 30)
-    features, mixes = build_features(index, lists, GROUPS), mix_of_all_items(index, lists)
+    features = build_features(index, lists, available_groups(index))
+    mixes = mix_of_items(index, lists, torch.arange(25))
     for row, user in enumerate(users.tolist()[:-1]):
         items = lists.items[row][lists.items[row] > 0].numpy()
         assert sorted([*items, *oracle.histories[user]]) == list(range(1, 25))
@@ -223,7 +225,7 @@ def test_every_feature_and_the_mix_match_dense_algebra(small, task):
         np.testing.assert_allclose(mixes[row], mix, rtol=2e-3)
         np.testing.assert_allclose(lists.scores[row, : len(items)], mix[items], rtol=2e-3)
         assert (np.diff(np.log(mix[items])) < 0.01).all()
-        assert expected.keys() == GROUPS.keys()
+        assert expected.keys() == features.keys()
         for name, values in features.items():
             for found, right in zip(values[:, row, : len(items)], expected[name], strict=True):
                 np.testing.assert_allclose(found, right + 0 * items, atol=5e-3, err_msg=name)
@@ -279,8 +281,8 @@ def test_lists_keep_the_strongest_entries():
 
 
 def test_the_clock_counts_rows():
-    clock = fit_clock(torch.tensor([0, 100, 101, 101, 103, -torch.inf]).double())
-    readings = read_clock(clock, torch.tensor([-torch.inf, 100, 102, 103, 104, 1e12]).double())
+    clock = fit_quantiles(torch.tensor([0, 100, 101, 101, 103, -torch.inf]).double())
+    readings = read_quantiles(clock, torch.tensor([-torch.inf, 100, 102, 103, 104, 1e12]).double())
     assert readings.tolist() == pytest.approx([0, 0.4, 0.9, 1, 1, 1])
 
 
@@ -308,13 +310,14 @@ def test_no_example_sees_a_row_after_its_cut(log, task):
     fold = next(training_folds(log, task, torch.Generator()))
     hidden = latest_rows(log) if task == "future" else last_items(log)
     assert torch.equal(fold.hidden.times, log.times[hidden])
-    changed = replace(log, items=torch.where(hidden, 202, log.items), times=log.times + hidden)
+    strangers = torch.where(hidden, 300 + log.items, log.items)
+    changed = table(log.users, strangers, log.times + hidden, (503, 600))
 
     def features(fold):
         index = with_mix(build_index(fold.visible, task, 16, 0, CPU), {})
-        histories, targets = fold.questions(index)
+        histories, targets, _ = fold.questions(index)
         lists = shortlist(index, histories.padded(12), 30)
-        return build_features(index, lists, GROUPS), targets.indices
+        return build_features(index, lists, available_groups(index)), targets.indices
 
     (before, wanted), (after, other) = map(
         features, (fold, next(training_folds(changed, task, torch.Generator())))
@@ -327,7 +330,7 @@ def test_each_hidden_item_is_asked_for_from_the_items_before_it():
     rows = table([1] * 30 + [2] * 31, [*range(1, 31), *range(30, 0, -1), 31])
     fold = next(training_folds(rows, "next-item", torch.Generator()))
     index = build_index(fold.visible, "next-item", 4, 0, CPU)
-    histories, targets = fold.questions(index)
+    histories, targets, _ = fold.questions(index)
     assert index["items"][histories.padded(1).items[:3, 0]].tolist() == [29, 28, 27]
     assert histories.lengths[:3].tolist() == [29, 28, 27]
     third = targets[torch.tensor([2])]
@@ -424,15 +427,17 @@ def test_a_late_session_has_just_happened_and_an_untimed_one_is_as_good(log, sco
 
 
 def test_contributions_are_the_fall_without_each_item(log, scorer):
-    own, item = log.take(log.users == 7), int(scorer.rank(torch.tensor([7]), 1)[1])
+    own, item = log.take(log.users == 7), int(scorer.scores(torch.tensor([7])).argmax())
     only = torch.arange(203) == item
 
     def score(rows):
         alone = table(0 * rows.users, rows.items, rows.times, (1, 203))
-        return scorer.rank_histories(alone, 1, allowed=only)[0][0, 0]
+        return scorer.rank_histories(alone, 1, alone.to_csr(), only)[0][0, 0]
 
-    falls = [score(own) - score(own.take(own.items != left)) for left in own.items.sort().values]
-    torch.testing.assert_close(scorer.contributions(7, item), torch.stack(falls))
+    items, found = scorer.contributions(7, item)
+    assert sorted(items.tolist()) == sorted(own.items.tolist())
+    falls = [score(own) - score(own.take(own.items != left)) for left in items]
+    torch.testing.assert_close(found, torch.stack(falls))
 
 
 def test_arrays_rebuild_the_scorer(log, scorer):
@@ -482,5 +487,5 @@ def test_tiny_tables_give_whole_lists(users, items, times, task):
         lacks = set(items) - set(rows.items[rows.users == user].tolist())
         assert sorted(own) == [-1] * (15 - len(lacks)) + sorted(lacks)
     assert torch.equal(scores.isfinite(), found > 0)
-    assert scorer.contributions(1, 1).isfinite().all()
+    assert scorer.contributions(1, 1)[1].isfinite().all()
     assert scorer.rank(rows.users[:0], 3)[1].shape == (0, 3)

@@ -31,7 +31,14 @@ def examples(page):
 def test_examples_run(page):
     rows = community_rows().replace(r"^[ui]", "", regex=True)
     rows.to_csv("ratings.csv", index=False)
-    pd.DataFrame({"movieId": range(120), "title": "A film"}).to_csv("movies.csv", index=False)
+    events = rows.drop(columns="rating").assign(
+        event=rows["rating"].map({5: "purchase"}).fillna("view")
+    )
+    events.to_csv("events.csv", index=False)
+    movies = {"movieId": range(120), "title": "A film", "year": range(1900, 2020)}
+    pd.DataFrame(movies | {"genres": ["Comedy", "Drama|Crime"] * 60}).to_csv(
+        "movies.csv", index=False
+    )
     for name in ("ml-100k", "ml-1m"):  # small stand-ins, so that nothing is downloaded
         write_inter(rows, name)
     for example in examples(page):

@@ -56,7 +56,7 @@ def test_a_list_that_would_do_nothing_is_an_error(model_file, capsys, flags, mes
 
 def test_a_mapping_is_not_taken_for_its_keys(model_file):
     rec = Recommender.load(model_file)
-    with pytest.raises(ValueError, match="not as a dict"):
+    with pytest.raises(ValueError, match="lists for unknown ids: 'i1'"):
         rec.recommend("u1", allow={"i1": ["i5"]})
     with pytest.raises(ValueError, match="not as a dict"):
         rec.recommend_for({"i1": 100, "i5": -1})
@@ -80,7 +80,9 @@ def test_a_table_of_sessions_gives_each_its_own_list(rows, name):
     sessions = rows[rows["user"].isin(["u3", "u8"])].rename(columns={"user": "session_id"})
     lists = rec.recommend_for(sessions)
     pd.testing.assert_frame_equal(lists, rec.recommend(sessions["session_id"].unique()), rtol=1e-3)
-    alone = rec.recommend_for(sessions.loc[sessions["session_id"] == "u8", ["item", "timestamp"]])
+    alone = rec.recommend_for(
+        sessions.loc[sessions["session_id"] == "u8", ["item", "rating", "timestamp"]]
+    )
     assert alone["item"].tolist() == lists.loc[lists["user"] == "u8", "item"].tolist()
 
     rec.save("m.sgde")

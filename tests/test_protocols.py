@@ -217,12 +217,6 @@ def test_other_scoring_is_refused(settings):
         configure("EASE", protocol="future", **settings)
 
 
-def test_autosgde_refuses_repeats_that_it_could_never_find(rows):
-    write_inter(pd.concat([rows, rows[::2]]), "toy")
-    with pytest.raises(ValueError, match="unset repeatable"):
-        run_experiment(configure("AutoSGDE", repeatable=True))
-
-
 def test_sessions_meet_a_checkpoint_in_its_own_unit_of_time(rows):
     write_inter(log := rows.assign(timestamp=rows["timestamp"] * 1000), "toy")
     result, trainer = run_experiment(configure("AutoSGDE", protocol="future"), saved=True)

@@ -82,7 +82,7 @@ def test_a_saved_model_gives_the_same_lists(fitted):
 def test_a_users_own_history_gives_their_own_list(fits, rows, name):
     own = fits[name].recommend("u7").drop(columns="user")
     pd.testing.assert_frame_equal(
-        fits[name].recommend_for(rows.loc[rows["user"] == "u7", ["item", "timestamp"]]),
+        fits[name].recommend_for(rows.loc[rows["user"] == "u7", ["item", "rating", "timestamp"]]),
         own,
         rtol=1e-4,
     )

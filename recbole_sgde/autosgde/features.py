@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..linalg.dense import chunk_size
-from .candidates import TINY, Shortlist
+from . import repeats
+from .candidates import TINY, Shortlist, moments
 from .histories import Arrays
 from .pooling import look_up
 from .trends import rows_so_far, trend
@@ -62,7 +63,7 @@ def _votes(name: str, index: Arrays, lists: Shortlist, peaks: bool = False) -> T
 
 def _reverse(index: Arrays, lists: Shortlist) -> Tensor:
     """Return how much of each candidate's own closest items is in the history, or shortlisted."""
-    owned, scores = lists.batch.items, lists.scores
+    owned, scores = lists.batch.only_liked(lists.batch.items), lists.scores
     ids = torch.embedding(index["closest.ids"], lists.items).flatten(1).long()
     weights = torch.embedding(index["closest.weights"], lists.items)
     # One look-up serves both questions: the history's items are the positive ones.
@@ -121,7 +122,7 @@ def _audience(index: Arrays, lists: Shortlist) -> Tensor:
 
 def _trend(index: Arrays, lists: Shortlist) -> Tensor:
     """Return each candidate's decayed counts and ages at the moment asked about."""
-    return trend(index, lists.items, lists.batch.times[:, :1].maximum(index["now"]))
+    return trend(index, lists.items, moments(index, lists.batch))
 
 
 def _recency(index: Arrays, lists: Shortlist) -> Tensor:
@@ -132,6 +133,60 @@ def _recency(index: Arrays, lists: Shortlist) -> Tensor:
     user = torch.cat([spans, lists.views[:, -2:].sum(2).T[:, :, None] + 0.1]).log_()
     seen = rows_so_far(index, lists.items, newest) / (index["degrees"].take(lists.items) + 1)
     return torch.cat([user.expand(-1, *seen.shape), seen[None]])
+
+
+def _feedback(index: Arrays, lists: Shortlist) -> Tensor:
+    """Return the spectrum's score under each signal, and the item's and the user's signals."""
+    voters, vectors = lists.batch.items[:, : lists.views.shape[2]], index["fine.vectors"]
+    views = lists.feedback * index["fine.scales"].take(voters)[:, None]
+    probes = views @ torch.embedding(vectors, voters)
+    norms = index["fine.norms"].take(lists.items) * _norms(probes).transpose(0, 1)
+    cosines = _products(probes, vectors, lists.items) / norms.add_(TINY)
+    user = torch.cat([(lists.feedback.sum(2) + 0.1).log(), lists.feedback[:, :, 0]], dim=1)
+    items = torch.embedding(index["item_feedback"], lists.items).permute(2, 0, 1)
+    return torch.cat([cosines, items, user.T[:, :, None].expand(-1, *lists.items.shape)])
+
+
+def _repeats(index: Arrays, lists: Shortlist) -> Tensor:
+    """Return how often and how lately the user had each candidate, and how overdue it is."""
+    batch = lists.batch
+    numbers = torch.arange(1, batch.items.shape[1] + 1, device=batch.items.device)
+    places = look_up(batch.items, numbers.expand_as(batch.items), lists.items, len(index["items"]))
+    lines = torch.arange(len(places), device=places.device)[:, None]
+    entries, is_own = (lines, (places - 1).clamp_(min=0)), (places > 0).float()
+    own, now, last = batch.extras["repeats"][entries], moments(index, batch), batch.times[entries]
+    count, age = own[..., repeats.COUNT], now - last
+    item = torch.embedding(index["item_repeats"], lists.items).permute(2, 0, 1)
+    mean_gap = (last - own[..., repeats.FIRST] + item[2].exp()) / count.clamp(min=1)
+    personal = _logs(
+        *(repeats.counts_at(own, age) + 0.01),
+        count + TINY,
+        age + 3e-3,
+        now - own[..., repeats.FIRST] + 3e-3,
+        last - own[..., repeats.BEFORE_LAST] + 3e-3,
+        mean_gap + 3e-3,
+        (age + 3e-3) / (mean_gap + 3e-3),
+        own[..., repeats.VISITS_SINCE] + 1,
+        (count + 0.1) / (own[..., repeats.VISITS_KNOWN] + 1),
+    )
+    if "signals" in batch.extras:
+        personal = torch.cat([personal, batch.extras["signals"][entries].permute(2, 0, 1)])
+    everything = batch.extras["repeats"]
+    user = _logs(
+        everything[..., repeats.VISITS_KNOWN].amax(1, keepdim=True) + 1,
+        (everything[..., repeats.COUNT].sum(1, keepdim=True) + 1) / (batch.lengths + 1),
+    )
+    return torch.cat([is_own[None], personal * is_own, item, user.expand(-1, *is_own.shape)])
+
+
+def _content(index: Arrays, lists: Shortlist) -> Tensor:
+    """Return the product of each candidate's attributes with each view's, and their cosine."""
+    vectors, views = index["content.vectors"], lists.all_views
+    probes = views @ torch.embedding(vectors, lists.batch.items[:, : views.shape[2]])
+    scores = _products(probes, vectors, lists.items)
+    is_new = index["degrees"].take(lists.items) == 0
+    cosines = scores / _norms(probes).transpose(0, 1).add_(1e-6)
+    return torch.cat([_squashed(scores, scores), cosines, is_new[None]])
 
 
 def _products(probes: Tensor, vectors: Tensor, items: Tensor) -> Tensor:
@@ -170,4 +225,8 @@ GROUPS = {
     "sequence": Group(_sequence, needs="sequence.vectors"),
     "trend": Group(_trend, needs="clock"),
     "recency": Group(_recency, needs="clock"),
+    "feedback": Group(_feedback, needs="item_feedback"),
+    "repeats": Group(_repeats, needs="repeats"),
+    "similar": Group(partial(_votes, "similar", peaks=True), needs="similar.ids"),
+    "content": Group(_content, needs="content.vectors"),
 }

@@ -1,7 +1,7 @@
 """The index: every array that candidates and features look up, built from some rows alone.
 
 It numbers items from 1 by falling degree and users as they first appear, so nothing depends on
-the caller's codes or on ids without a row.
+the caller's codes or on ids without a row. The catalogue's other items come last.
 """
 
 import math
@@ -12,13 +12,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot, pad
 
+from ..data.feedback import counted_rows
 from ..data.interactions import Interactions
 from ..linalg.graph import degree_scale, item_spectrum
 from ..linalg.sorting import stable_order
 from ..linalg.sparse import Csr, offsets
 from ..linalg.svd import factorise
-from .histories import Arrays, Histories, fit_clock
+from .content import renumbered
+from .histories import Arrays, Histories
 from .neighbors import Table, co_occurrences, leading, transitions
+from .quantiles import fit_quantiles, read_quantiles, varies
+from .repeats import item_repeats
 from .settings import Task
 from .trends import timeline, trend
 
@@ -31,28 +35,33 @@ _N_OCTAVES = 8
 _N_NEIGHBORS, _N_CLOSEST, _PEER_LIST, _HEAD_SIZE = 128, 64, 64, 1024
 
 
-def has_times(rows: Interactions) -> bool:
-    """Return whether the rows have two different times."""
-    times = rows.known_times()
-    times = times[times.isfinite()]
-    return bool((times != times[:1]).any())
-
-
 def build_index(
-    rows: Interactions, task: Task, n_components: int, seed: int, device: torch.device
+    rows: Interactions,
+    task: Task,
+    n_components: int,
+    seed: int,
+    device: torch.device,
+    shared: Arrays | None = None,
 ) -> dict[str, Tensor]:
     """Return the arrays by name.
 
     Under the task "random" there is no "now", the earliest moment that a history is asked about,
     and nothing that needs an order. Without times there is no "clock", and nothing that needs one.
+    `shared` is what all indexes of a fit have in common: the signals to read, the content arrays
+    in the caller's codes, and "repeats" if a user's items may come again.
     """
-    index, rows = _numbering(rows, device)
+    shared = shared or {}
+    counted = counted_rows(rows, "repeats" in shared)
+    index, users_rows = _numbering(rows, counted, "content.vectors" in shared, device)
+    index |= {**shared, **renumbered(shared, index["items"], index["item_codes"])}
     if task != "random":
         index["now"] = torch.tensor(float(task == "future"), device=device)
-        if has_times(rows):
-            index["clock"] = fit_clock(rows.known_times()).to(device)
-    histories = Histories.encode(rows, index)
-    index |= {f"histories.{name}": array for name, array in vars(histories).items()}
+        if varies(rows.times):
+            times = (counted if varies(counted.times) else rows).known_times()
+            index["clock"] = fit_quantiles(times).to(device)
+    seen = Histories.encode(users_rows, index)
+    index |= seen.arrays()
+    histories = seen.where(seen.extras["liked"] > 0) if "liked" in seen.extras else seen
 
     users, shape = torch.repeat_interleave(histories.lengths), (len(histories), len(index["items"]))
     dated = Csr.from_pairs(users, histories.items[1:], shape, histories.times[1:])
@@ -66,8 +75,8 @@ def build_index(
     ids, weights = tables["neighbors"]
     tables["closest"] = ids[:, :_N_CLOSEST].contiguous(), weights[:, :_N_CLOSEST].contiguous()
     if task != "random":
-        tables["next"] = transitions(histories, degrees, reach=2, power=2.0, width=64)
-        tables["later"] = transitions(histories, degrees, reach=20, power=0.7, width=128)
+        tables["next"] = transitions(seen, degrees, reach=2, power=2.0, width=64)
+        tables["later"] = transitions(seen, degrees, reach=20, power=0.7, width=128)
         index |= _sequence_spectrum(tables["later"], min(size, _SEQUENCE_COMPONENTS), seed)
     for name, (ids, weights) in tables.items():
         index[f"{name}.ids"], index[f"{name}.weights"] = ids, weights
@@ -78,17 +87,27 @@ def build_index(
     index |= _spectrum("coarse", recent, coarse_alpha, math.ceil(size / 4), seed)
     index["audience"] = _audience(graph, index)
     if "clock" in index:
-        index |= timeline(histories, len(degrees))
+        readings = read_quantiles(index["clock"], counted.known_times())
+        index |= timeline(index["item_codes"][counted.items.to(device)], readings, len(degrees))
         gaps = -histories.times[1:].diff()[users.diff() == 0]
         index["usual_gap"] = pad(gaps, (0, 1)).median()
+    if "repeats" in index:
+        items, times, repeats = (a[1:] for a in (seen.items, seen.times, seen.extras["repeats"]))
+        index["item_repeats"] = item_repeats(items, times, repeats, len(degrees))
+    if seen.extras.keys() & {"liked", "signals"}:
+        index["item_feedback"] = _item_feedback(seen, len(degrees))
     return index | _popularity(index)
 
 
-def _numbering(rows: Interactions, device: torch.device) -> tuple[dict[str, Tensor], Interactions]:
+def _numbering(
+    rows: Interactions, counted: Interactions, with_catalogue: bool, device: torch.device
+) -> tuple[dict[str, Tensor], Interactions]:
     """Return the maps between the caller's codes and the index's, and the rows with its users."""
     users, seen_users = map(torch.from_numpy, pd.factorize(rows.users.numpy()))
-    items, seen_items = map(torch.from_numpy, pd.factorize(rows.items.numpy()))
-    seen_items = seen_items[items.bincount().argsort(descending=True, stable=True)]
+    listed = (rows.described_items() & with_catalogue).nonzero().squeeze(1)
+    seen_items = torch.from_numpy(pd.unique(torch.cat([rows.items, listed]).numpy()))
+    degrees = counted.items.bincount(minlength=rows.shape[1])[seen_items]
+    seen_items = seen_items[degrees.argsort(descending=True, stable=True)]
     user_codes, item_codes = (torch.zeros(size, dtype=torch.long) for size in rows.shape)
     user_codes[seen_users] = torch.arange(1, len(seen_users) + 1)
     item_codes[seen_items] = torch.arange(1, len(seen_items) + 1)
@@ -144,6 +163,15 @@ def _audience(graph: Csr, index: Arrays) -> Tensor:
     return torch.cat([means[:, :2], (means[:, 2:] + 1e-3).log(), agreement], dim=1)
 
 
+def _item_feedback(seen: Histories, n_items: int) -> Tensor:
+    """Return (items, signals) log ratios of an item's mean to that of all, shrunk by five pairs."""
+    columns = [seen.extras[name][1:] for name in ("signals", "liked") if name in seen.extras]
+    values, items = torch.column_stack(columns), seen.items[1:]
+    sums = values.new_zeros(n_items, values.shape[1]).index_add_(0, items, values)
+    relative = sums / (values.mean(0) + 1e-6)
+    return ((relative + 5) / (items.bincount(minlength=n_items)[:, None] + 5)).log()
+
+
 def _popularity(index: Arrays) -> dict[str, Tensor]:
     """Return (items, features) log counts as of the last row, and the head: the items that lead."""
     degrees = index["degrees"]
@@ -153,4 +181,6 @@ def _popularity(index: Arrays) -> dict[str, Tensor]:
         counts = torch.cat([counts, trend(index, items, degrees.new_ones(1, 1))[:, 0].T], dim=1)
     shares = counts[1:, :4].softmax(0).amax(1)  # of all rows, or at the shortest half-lives
     head = shares.argsort(descending=True, stable=True)[:_HEAD_SIZE] + 1
+    if "item_feedback" in index:
+        counts = torch.cat([counts, index["item_feedback"]], dim=1)
     return {"popularity": counts, "head.ids": head, "head.vectors": index["coarse.vectors"][head]}

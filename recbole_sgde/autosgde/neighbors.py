@@ -39,7 +39,7 @@ def strongest(matrix: Csr, width: int) -> Table:
     places = torch.arange(width, device=matrix.device)
     present = places < matrix.lengths[:, None]
     keys = pad(ascending(keys), (0, 1)).take((matrix.indptr[:-1, None] + places).mul_(present))
-    values = ((0xFFFFF - (keys >> 31 & 0xFFFFF)) << 11).int().view(torch.float32) * present
+    values = ((0xFFFFF - (keys >> 31 & 0xFFFFF)) << 11).int().mul_(present).view(torch.float32)
     return (keys & 0x7FFFFFFF).int() * (values > 0), values
 
 
@@ -58,17 +58,18 @@ def co_occurrences(graph: Csr, width: int) -> Table:
 def transitions(
     histories: Histories, degrees: Tensor, reach: int, power: float, width: int
 ) -> Table:
-    """Return the items that follow each item within `reach` places.
+    """Return the liked items that follow each item within `reach` places.
 
     A pair counts its distance to the power `-power`, and popular items are damped.
     """
     items, device = histories.items, degrees.device
+    counts, liked = items.bincount(minlength=len(degrees)), histories.extras.get("liked")
     owners = pad(torch.repeat_interleave(histories.lengths), (1, 0), value=-1)
-    events = Csr(offsets(items.bincount()), stable_order(items), histories.times, len(items))
+    events = Csr(offsets(counts), stable_order(items), histories.times, len(items))
     events = events.thinned(_EVENTS_AN_ITEM)
     distances = torch.arange(1, reach + 1, device=device)
     gains = distances**-power
-    row_scale = (degrees + 3) ** -0.6 * degrees / events.lengths.clamp(min=1)
+    row_scale = (counts + 3) ** -0.6 * counts / events.lengths.clamp(min=1)
     columns = scipy.sparse.diags(((degrees + 3) ** -0.3).cpu().numpy(), format="csr")
 
     def block(rows: slice) -> scipy.sparse.csr_matrix:
@@ -76,6 +77,8 @@ def transitions(
         others = (own.indices[:, None] - distances).clamp_(min=0)  # histories are newest first
         weights = gains * row_scale[rows][own.rows, None]
         weights *= owners.take(others) == owners[own.indices, None]
+        if liked is not None:
+            weights *= liked.take(others)
         pairs = Csr(own.indptr * reach, items.take(others).view(-1), weights.view(-1), len(degrees))
         return pairs.to_scipy() @ columns  # the product also sums repeated pairs
 

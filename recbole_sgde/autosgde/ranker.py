@@ -6,12 +6,14 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
+from torch.nn.functional import logsigmoid, silu
 
+from .appeal import fit_appeal
 from .histories import Arrays
 from .listwise import Examples, descend
 
-_INPUTS, _BOUNDS = "ranker.inputs.", "ranker.bounds."  # before a group's name
+# Each stands before the name of a group.
+_INPUTS, _BOUNDS, _APPEAL = "ranker.inputs.", "ranker.bounds.", "ranker.appeal."
 _WIDTHS = (32, 16, 1)
 _MEMBERS = 3  # equally good fits disagree about the top of a list; their mean is steadier
 _LISTS_A_STEP, _LEARNING_RATE = 48, 0.02
@@ -19,7 +21,7 @@ _MOST_DEVIATIONS = 5
 
 
 def fit_ranker(
-    examples: Examples, sizes: Mapping[str, int], generator: torch.Generator
+    examples: Examples, sizes: Mapping[str, int], generator: torch.Generator, rated: Tensor | None
 ) -> dict[str, Tensor]:
     """Return the perceptrons as one network's arrays. The features are overwritten.
 
@@ -27,6 +29,7 @@ def fit_ranker(
         examples: The training lists.
         sizes: How many features each group has, in their order.
         generator: Draws the first weights and the batches.
+        rated: (hits, features + 1) the hits with their grades, if ratings count.
     """
     features, device = examples.features, generator.device
     stride = math.ceil(len(features) / 2000)
@@ -52,17 +55,26 @@ def fit_ranker(
 
     first, first_bias, second, second_bias, third, _ = weights
     first = (first / deviation[:, None]).transpose(0, 1).flatten(1)
+    by_feature = {_INPUTS: first, _BOUNDS: torch.stack([low, high], dim=1)}
+    biases = {"ranker.first_bias": first_bias.flatten() - mean @ first}
+    if rated is not None:
+        appeal = fit_appeal((rated[:, :-1].clamp(low, high) - mean) / deviation, rated[:, -1])
+        by_feature[_APPEAL] = appeal[:-1] / deviation
+        biases["ranker.appeal_bias"] = appeal[-1] - mean @ by_feature[_APPEAL]
     by_group = {
         prefix + name: part.clone()
-        for prefix, array in ((_INPUTS, first), (_BOUNDS, torch.stack([low, high], dim=1)))
+        for prefix, array in by_feature.items()
         for name, part in zip(sizes, array.split(list(sizes.values())), strict=True)
     }
-    return by_group | {
-        "ranker.first_bias": first_bias.flatten() - mean @ first,
-        "ranker.second": torch.block_diag(*second),
-        "ranker.second_bias": second_bias.flatten(),
-        "ranker.third": third.flatten() / _MEMBERS,
-    }
+    return (
+        by_group
+        | biases
+        | {
+            "ranker.second": torch.block_diag(*second),
+            "ranker.second_bias": second_bias.flatten(),
+            "ranker.third": third.flatten() / _MEMBERS,
+        }
+    )
 
 
 def ranker_groups(arrays: Arrays) -> list[str]:
@@ -77,7 +89,11 @@ def ranker_logits(arrays: Arrays, features: Mapping[str, Tensor]) -> Tensor:
     inputs.clamp_(bounds[:, :1, None], bounds[:, 1:, None])
     hidden = silu(torch.addmm(arrays["ranker.first_bias"], inputs.flatten(1).T, first), True)
     hidden = silu(torch.addmm(arrays["ranker.second_bias"], hidden, arrays["ranker.second"]), True)
-    return (hidden @ arrays["ranker.third"]).view(inputs.shape[1:])
+    logits = hidden @ arrays["ranker.third"]
+    if "ranker.appeal_bias" in arrays:
+        weights = torch.cat([arrays[_APPEAL + name] for name in features])
+        logits += logsigmoid(weights @ inputs.flatten(1) + arrays["ranker.appeal_bias"])
+    return logits.view(inputs.shape[1:])
 
 
 def _member_logits(inputs: Tensor, weights: list[Tensor]) -> Tensor:

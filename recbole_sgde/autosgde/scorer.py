@@ -7,28 +7,33 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
+from ..data.feedback import likes
 from ..data.interactions import Interactions
+from ..linalg.limits import Allowed, Limits
 from ..linalg.ranking import NO_ITEM
 from ..linalg.sparse import Csr
 from ..scorers.base import Ranked, Scorer
-from .candidates import Shortlist, mix_of_all_items, shortlist
+from .candidates import Shortlist, banned_entries, mix_of_items, shortlist
 from .features import build_features
 from .histories import Arrays, Batch, Histories
 from .pooling import largest
 from .ranker import ranker_groups, ranker_logits
 
-_OWNED, _UNKNOWN = -200.0, -300.0  # finite, and below the logarithm of any float32
+_LOG_RANGE = 128  # more than the size of any float32's logarithm
+_OWNED, _UNKNOWN = -2.0, -3.0
+_DOUBT = 3  # an item's users say half of what it is like when it has so many
 _MOST_EXPLAINED = 128
+_POOR_GRADE = 0.1  # about the lowest quarter of the ratings
 
 
 @dataclass(frozen=True, eq=False)
 class AutoScorer(Scorer):
     """A mix of graph filters shortlists items for a history, and small perceptrons order them.
 
-    A shortlisted item scores its probability. The others score below zero: first in the mix's
-    order, then the history's own items, and last the items without a training row.
+    A shortlisted item scores its probability. The others score below zero, in the mix's order,
+    and the items that the index lacks come last. A history's own items compete unless excluded.
     """
 
     graph: Csr
@@ -39,7 +44,7 @@ class AutoScorer(Scorer):
     shortlist_size: int
 
     def rank(
-        self, users: Tensor, k: int, exclude: Csr | None = None, allowed: Tensor | None = None
+        self, users: Tensor, k: int, exclude: Csr | None = None, allowed: Allowed = None
     ) -> Ranked:
         return self._rank(self._histories(users), k, exclude, allowed)
 
@@ -48,103 +53,118 @@ class AutoScorer(Scorer):
         histories: Interactions,
         k: int,
         exclude: Csr | None = None,
-        allowed: Tensor | None = None,
+        allowed: Allowed = None,
     ) -> Ranked:
         return self._rank(Histories.from_sessions(histories, self.index), k, exclude, allowed)
 
     def scores(self, users: Tensor) -> Tensor:
-        """Return (n, items) finite scores of known users, in the order that `rank` follows."""
+        """Return (n, items) finite scores of known users, with their hidden items low."""
         scores = torch.empty(len(users), self.graph.n_columns, device=self.graph.device)
+        items = torch.arange(len(self.index["items"]), device=scores.device)
         for rows, batch in self._histories(users).batches():
-            scores[rows] = self._all_scores(*self._scored(batch))
+            every = self._scores_of(*self._scored(batch), items)
+            every.scatter_(1, banned_entries(self.index, batch), _OWNED)[:, 0] = _UNKNOWN
+            scores[rows] = every.index_select(1, self.index["item_codes"])
         return scores
 
-    def contributions(self, user: int, item: int) -> Tensor:
-        """Return how far the score falls when each entry is left out of the history.
+    def contributions(self, user: int, item: int) -> tuple[Tensor, Tensor]:
+        """Return a user's liked items, and how far the score falls when each is left out.
 
         Of a longer history only 128 entries are tried, the first 64 and the most like `item`.
-        The others get zero.
+        The others get zero. An item with one of the poorest ratings is no reason.
         """
-        index, owned = self.index, self.graph.row_range(user, user + 1).indices
-        length, vectors = len(owned), index["fine.vectors"]
-        items, times, _ = self._histories(owned.new_tensor([user])).padded(length + 1)
-        likeness = (vectors[items[0, :length]] @ vectors[index["item_codes"][item]]).abs()
+        index, vectors = self.index, self.index["fine.vectors"]
+        history = self._histories(index["items"].new_tensor([user]))
+        length, target = int(history.lengths), index["item_codes"][item, None]
+        entries = history.starts + torch.arange(length, device=target.device)
+        batch = history.gathered(entries[None], history.lengths[:, None])
+        is_reason = batch.only_liked(torch.ones_like(batch.times))[0] > 0
+        if "signals.ratings" in index:
+            is_reason &= batch.extras["signals"][0, :, 0] > _POOR_GRADE
+        reasons = is_reason.nonzero().squeeze(1)
+        likeness = (vectors[batch.items[0, reasons]] @ vectors[target].T).abs()[:, 0]
         likeness[: _MOST_EXPLAINED // 2] = math.inf
-        tried = likeness.topk(min(_MOST_EXPLAINED, length)).indices
-        left_out = pad(tried, (0, 1), value=length)[:, None]  # the last leaves nothing out
-        places = torch.arange(max(1, length), device=owned.device)
+        tried = likeness.topk(min(_MOST_EXPLAINED, len(reasons))).indices
+        left_out = pad(reasons[tried], (0, 1), value=length)[:, None]  # the last leaves nothing out
+        places, entries = torch.arange(max(1, length), device=target.device), pad(entries, (0, 1))
         scores = []
         for some in left_out.split(16):
-            kept = (places + (places >= some)).clamp_(max=length)
-            batch = Batch(items.take(kept), times.take(kept), length - (some < length).long())
-            scores.append(self._all_scores(*self._scored(batch))[:, item])
+            kept = entries.take((places + (places >= some)).clamp_(max=length))
+            lists, probabilities = self._scored(
+                history.gathered(kept, length - (some < length).long())
+            )
+            scores.append(self._scores_of(lists, probabilities, target)[:, 0])
         found = torch.cat(scores)
-        entries = torch.searchsorted(owned, index["items"][items[0, tried]])
-        return found.new_zeros(length).index_copy_(0, entries, found[-1] - found[:-1])
+        falls = found.new_zeros(len(reasons)).index_copy_(0, tried, found[-1] - found[:-1])
+        return index["items"][batch.items[0, reasons]], falls
 
     def similarity_vectors(self) -> Tensor:
         index = self.index
-        return index["fine.vectors"][index["item_codes"]] * index["fine.values"].square()
+        vectors = index["fine.vectors"] * index["fine.values"].square()
+        if "content.vectors" in index:  # the more users an item has, the less its attributes count
+            trust = (index["degrees"] / (index["degrees"] + _DOUBT)).sqrt()[:, None]
+            vectors = torch.cat(
+                [normalize(vectors) * trust, normalize(index["content.vectors"]) / 2], dim=1
+            )
+        return vectors[index["item_codes"]]
+
+    def coverage(self) -> tuple[Tensor, Tensor]:
+        users, items = super().coverage()
+        if "content.vectors" in self.index:
+            items |= self.index["content.vectors"].any(1)[self.index["item_codes"]]
+        return users, items
 
     def arrays(self) -> dict[str, Tensor]:
         return dict(self.index)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Tensor], rows: Interactions) -> Self:
-        graph = rows.to_csr(arrays["items"].device)
+        graph = likes(rows).to_csr(arrays["items"].device)
         return cls(graph, dict(arrays), ranker_groups(arrays), int(arrays["shortlist_size"]))
 
     def _histories(self, users: Tensor) -> Histories:
         return Histories.of(self.index)[self.index["user_codes"][users]]
 
     @torch.inference_mode()
-    def _scored(self, batch: Batch) -> tuple[Shortlist, Tensor]:
+    def _scored(self, batch: Batch, banned: Tensor | None = None) -> tuple[Shortlist, Tensor]:
         """Return the shortlists and their (n, length) probabilities."""
         index = self.index
-        lists = shortlist(index, batch, self.shortlist_size)
+        lists = shortlist(index, batch, self.shortlist_size, banned)
         logits = lists.scores.log()
         if self.groups:
             logits = ranker_logits(index, build_features(index, lists, self.groups))
         return lists, logits.masked_fill_(lists.items == 0, -1e30).softmax(1)
 
-    def _all_scores(self, lists: Shortlist, probabilities: Tensor) -> Tensor:
-        """Return (n, items) scores under the caller's codes."""
-        scores = mix_of_all_items(self.index, lists).clamp_(min=1e-37).log_()
-        scores -= scores.amax(1, keepdim=True) + 1
-        scores.scatter_(1, lists.items, probabilities).scatter_(1, lists.batch.items, _OWNED)
-        scores[:, 0] = _UNKNOWN
-        return scores.index_select(1, self.index["item_codes"])
+    def _scores_of(self, lists: Shortlist, probabilities: Tensor, items: Tensor) -> Tensor:
+        """Return the (n, items) scores of some of the index's items."""
+        distinct, columns = items.unique(return_inverse=True)
+        mixed = mix_of_items(self.index, lists, distinct).clamp_(min=1e-37).log_()
+        scores = pad(mixed.mul_(1 / _LOG_RANGE).sub_(1), (0, 1))
+        places = torch.searchsorted(distinct, lists.items).clamp_(max=len(distinct) - 1)
+        scores.scatter_(
+            1, places.where(distinct[places] == lists.items, len(distinct)), probabilities
+        )
+        return scores.index_select(1, columns).masked_fill_(items == 0, _UNKNOWN)
 
-    def _rank(
-        self, histories: Histories, k: int, exclude: Csr | None, allowed: Tensor | None
-    ) -> Ranked:
+    def _rank(self, histories: Histories, k: int, exclude: Csr | None, allowed: Allowed) -> Ranked:
         best = torch.full((len(histories), k), -math.inf, device=self.graph.device)
         found = torch.full_like(best, NO_ITEM, dtype=torch.long)
+        codes = self.index["items"]
         for rows, batch in histories.batches():
-            lists, probabilities = self._scored(batch)
-            banned = None if exclude is None else exclude[rows]
-            items, usable = self.index["items"].take(lists.items), lists.items > 0
-            if allowed is not None:
-                usable &= allowed.take(items)
-            if banned is not None:
-                usable &= ~banned.contains(
-                    torch.arange(len(rows), device=rows.device)[:, None], items
-                )
-            scores = probabilities.masked_fill(~usable, -math.inf)
-            scores, items = _highest(scores, items, k)
+            own = Limits(exclude, allowed).of(rows)
+            is_hidden = ~Limits(own.exclude, None).permit(codes.take(batch.items))
+            lists, probabilities = self._scored(batch, batch.items * is_hidden)
+            items = codes.take(lists.items)
+            usable = (lists.items > 0) & own.permit(items)
+            scores, items = _highest(probabilities.masked_fill(~usable, -math.inf), items, k)
             best[rows, : items.shape[1]], found[rows, : items.shape[1]] = scores, items
             short = (usable.sum(1) < k).nonzero().squeeze(1)
-            if len(short):  # these lists reach below the shortlist
-                scores = self._all_scores(lists[short], probabilities[short])
-                scores[:, 0] = -math.inf
-                if allowed is not None:
-                    scores.masked_fill_(~allowed, -math.inf)
-                if banned is not None:
-                    banned = banned[short]
-                    scores[banned.rows, banned.indices] = -math.inf
-                scores, items = _highest(
-                    scores, torch.arange(scores.shape[1], device=rows.device), k
-                )
+            if len(short) and len(
+                items := own.of(short).candidates(self.graph.n_columns, short.device)
+            ):  # below the shortlist
+                columns = self.index["item_codes"][items]
+                scores = self._scores_of(lists[short], probabilities[short], columns)
+                scores, items = _highest(own.of(short).masked(scores, items), items, k)
                 rows = rows[short]
                 best[rows, : items.shape[1]], found[rows, : items.shape[1]] = scores, items
         return best, found.masked_fill_(best == -math.inf, NO_ITEM)

@@ -9,14 +9,16 @@ Task = Literal["random", "future", "next-item"]
 
 @dataclass(frozen=True)
 class AutoSettings:
-    """Each setting trades time against accuracy.
+    """Each size trades time against accuracy.
 
     Attributes:
         n_components: The most components in the fine spectrum.
         shortlist_size: The items that the ranker orders for each user.
         n_training_lists: The most shortlists that it learns from.
+        repeats: Whether a user's own items are ranked with the others.
     """
 
     n_components: int
     shortlist_size: int
     n_training_lists: int
+    repeats: bool = False

@@ -1,23 +1,29 @@
 """Fitting AutoSGDE: index the rows, and learn from folds that hide some of them."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from ..data.feedback import likes
 from ..data.interactions import Interactions
+from ..data.splitting import latest_rows
 from ..linalg.sparse import Csr
+from .attributes import attribute_vectors
 from .candidates import Shortlist, shortlist, with_mix
+from .content import content_arrays, renumbered
 from .features import GROUPS, available_groups, build_features
-from .folds import time_matters, training_folds
-from .histories import Arrays, Histories
-from .index import build_index, has_times
+from .folds import Questions, time_matters, training_folds
+from .histories import Arrays
+from .index import build_index
 from .listwise import descend, joined, sample_examples
 from .neighbors import leading
+from .pooling import look_up
+from .quantiles import varies
 from .ranker import fit_ranker
 from .scorer import AutoScorer
 from .settings import AutoSettings, Task
+from .signals import choose_signals
 
 _MIX_LISTS, _MIX_LENGTH, _MIX_SAMPLE, _MIX_HITS = 1500, 1000, 96, 50
 _RANKER_SAMPLE, _RANKER_HITS = 48, 100
@@ -47,25 +53,50 @@ def fit(
     """
     if unknown := set(without) - set(GROUPS):
         raise ValueError(f"no feature group is called {min(unknown)}: choose from {list(GROUPS)}")
-    if task == "future" and not time_matters(rows, seed):
+    if task == "future" and not _has_future(rows, settings.repeats, seed):
         task = "random"
-    if task == "random":
-        rows = replace(rows, times=None)
-    if reuse and reuse.groups and ("clock" in reuse.index) == has_times(rows):
-        kept = ("mix.", "ranker.")
-        learned = {name: array for name, array in reuse.index.items() if name.startswith(kept)}
+    is_timed = task != "random" and varies(rows.times)
+    if reuse and reuse.groups and ("clock" in reuse.index) == is_timed:
+        old = reuse.index
+        shared = _named(old, "signals.", "repeats") | renumbered(
+            old, old["item_codes"], old["items"]
+        )
+        learned = _named(old, "mix.", "ranker.")
     else:
-        distinct = rows.take(rows.distinct_mask("first"))
-        learned = _learn(distinct, task, settings, seed, device, without)
-    index = build_index(rows, task, settings.n_components, seed, device)
+        shared = _shared_arrays(rows, settings.repeats, seed, device)
+        learned = _learn(rows, task, settings, shared, seed, device, without)
+    index = build_index(rows, task, settings.n_components, seed, device, shared)
     index["shortlist_size"] = torch.tensor(settings.shortlist_size, device=device)
     return AutoScorer.from_arrays(with_mix(index, learned), rows)
+
+
+def _has_future(rows: Interactions, repeats: bool, seed: int) -> bool:
+    if repeats:  # when an item is due is a matter of time, whatever the test says
+        return bool(latest_rows(rows).any())
+    return time_matters(rows.take(rows.distinct_mask("first")), seed)
+
+
+def _named(arrays: Arrays, *prefixes: str) -> dict[str, Tensor]:
+    return {name: array for name, array in arrays.items() if name.startswith(prefixes)}
+
+
+def _shared_arrays(
+    rows: Interactions, repeats: bool, seed: int, device: torch.device
+) -> dict[str, Tensor]:
+    """Return what every index of a fit has in common, so that all give the same features."""
+    shared = choose_signals(rows, device)
+    if repeats:
+        shared["repeats"] = torch.ones((), device=device)
+    if (vectors := attribute_vectors(likes(rows), seed, device)) is not None:
+        shared |= content_arrays(vectors, seed)
+    return shared
 
 
 def _learn(
     rows: Interactions,
     task: Task,
     settings: AutoSettings,
+    shared: Arrays,
     seed: int,
     device: torch.device,
     without: Collection[str],
@@ -73,52 +104,56 @@ def _learn(
     """Return the mix and the ranker, or as much of them as the hidden rows can teach."""
     generator = torch.Generator(device).manual_seed(seed)
     mix: dict[str, Tensor] = {}
-    parts, sizes, room = [], {}, settings.n_training_lists
-    for fold in training_folds(rows, task, generator):
-        if has_times(fold.visible) != has_times(rows):
+    parts, rated, sizes, room = [], [], {}, settings.n_training_lists
+    for fold in training_folds(rows, task, generator, settings.repeats):
+        if task != "random" and varies(fold.visible.times) != varies(rows.times):
             continue
-        index = build_index(fold.visible, fold.task, settings.n_components, seed, device)
+        index = build_index(fold.visible, fold.task, settings.n_components, seed, device, shared)
         groups = [name for name in available_groups(index) if name not in without]
-        histories, targets = fold.questions(index)
-        some = torch.randperm(len(histories), generator=generator, device=device)[:room]
-        histories, targets = histories[some], targets[some]
-        mix = mix or _fit_mix(with_mix(index, {}), histories[:_MIX_LISTS], targets, generator)
+        questions = fold.questions(index)
+        some = torch.randperm(len(questions.histories), generator=generator, device=device)[:room]
+        mix = mix or _fit_mix(with_mix(index, {}), questions.take(some[:_MIX_LISTS]), generator)
         index = with_mix(index, mix)
-        for lists, hits in _lists_with_hits(index, histories, targets, settings.shortlist_size):
+        for lists, hits, grades in _answered(index, questions.take(some), settings.shortlist_size):
             features = build_features(index, lists, groups)
             sizes = {name: len(values) for name, values in features.items()}
             stacked = torch.cat(list(features.values()))
             parts.append(sample_examples(stacked, lists.items > 0, hits, _RANKER_SAMPLE, generator))
+            if grades is not None:
+                rated.append(torch.cat([stacked, grades[None]])[:, hits > 0].T)
         del index  # before the next is built
         room -= len(some)
         if room <= settings.n_training_lists / 10:  # too little to pay for an index
             break
-    examples = joined(parts, _RANKER_HITS)
-    return mix | fit_ranker(examples, sizes, generator) if examples else mix
+    if not (examples := joined(parts, _RANKER_HITS)):
+        return mix
+    return mix | fit_ranker(examples, sizes, generator, torch.cat(rated) if rated else None)
 
 
-def _lists_with_hits(
-    index: Arrays, histories: Histories, targets: Csr, length: int
-) -> Iterator[tuple[Shortlist, Tensor]]:
-    """Yield the shortlists that hold a hidden item, and the (n, length) weights of their hits."""
-    for rows, batch in histories.batches():
-        lists, own = shortlist(index, batch, length), targets[rows]
-        items, weights = leading(own, int(own.lengths.max()))
-        hits = lists.votes_for(items.long()[:, None], weights[:, None], own.n_columns)[:, 0]
-        hits = hits * (lists.items > 0)
+def _answered(
+    index: Arrays, questions: Questions, length: int
+) -> Iterator[tuple[Shortlist, Tensor, Tensor | None]]:
+    """Yield the shortlists that hold a hit, with the (n, length) weights and grades of those."""
+    for rows, batch in questions.histories.batches():
+        lists = shortlist(index, batch, length)
+        hits = _on_lists(questions.targets[rows], lists)
         useful = hits.any(1).nonzero().squeeze(1)
         if len(useful):
-            yield lists[useful], hits[useful]
+            grades = questions.grades and _on_lists(questions.grades[rows], lists)[useful]
+            yield lists[useful], hits[useful], grades
 
 
-def _fit_mix(
-    index: Arrays, histories: Histories, targets: Csr, generator: torch.Generator
-) -> dict[str, Tensor]:
+def _on_lists(matrix: Csr, lists: Shortlist) -> Tensor:
+    items, values = leading(matrix, int(matrix.lengths.max()))
+    return look_up(items.long(), values, lists.items, matrix.n_columns) * (lists.items > 0)
+
+
+def _fit_mix(index: Arrays, questions: Questions, generator: torch.Generator) -> dict[str, Tensor]:
     """Return the gains and the powers of popularity under which hidden rows are likeliest."""
     parts, sizes = [], {}
-    for lists, hits in _lists_with_hits(index, histories, targets, _MIX_LENGTH):
+    for lists, hits, _ in _answered(index, questions, _MIX_LENGTH):
         sums = {
-            name: (views @ lists.votes_for(items, weights, targets.n_columns)).transpose(0, 1)
+            name: (views @ lists.votes_for(items, weights, len(index["items"]))).transpose(0, 1)
             for name, (items, weights, views) in lists.votes.items()
         }
         sums["floor"] = torch.ones_like(hits)[None]
@@ -128,7 +163,7 @@ def _fit_mix(
         parts.append(sample_examples(features, lists.items > 0, hits, _MIX_SAMPLE, generator))
     if not (examples := joined(parts, _MIX_HITS)):
         return {}
-    even = torch.cat([index[name].expand(size) for name, size in sizes.items()])
+    even = torch.cat([index[name].expand(size) for name, size in sizes.items()]).clamp(min=0.01)
 
     def gains(changes: Tensor) -> Tensor:
         return even * (3 * changes).exp()  # the factor lets them move faster than the powers

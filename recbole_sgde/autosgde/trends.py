@@ -4,18 +4,19 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..linalg.sorting import ascending
-from .histories import Arrays, Histories
+from .histories import Arrays
 
 HALF_LIVES = (0.001, 0.004, 0.016, 0.064, 0.256)
-"""As shares of the rows: see `fit_clock`."""
+"""As shares of the rows: see `fit_quantiles`."""
 _TICKS = 1 << 24  # in the clock's unit; a key holds an item, then a number of these
 
 
-def timeline(histories: Histories, n_items: int) -> dict[str, Tensor]:
+def timeline(items: Tensor, times: Tensor, n_items: int) -> dict[str, Tensor]:
     """Return the rows by item and then time, with the item's log decayed counts at each."""
-    keys = ascending(_keys(histories.items, histories.times))
+    keys = ascending(_keys(pad(items, (1, 0)), pad(times, (1, 0))))
     items, times = (keys >> 32).double(), _times(keys).double()
     rates = math.log(2) / times.new_tensor(HALF_LIVES)
     counts = []
@@ -44,7 +45,7 @@ def trend(index: Arrays, items: Tensor, moments: Tensor) -> Tensor:
     """
     first, count = index["trend.starts"].take(items), rows_so_far(index, items, moments)
     last, seen = (first + count - 1).clamp_(min=0), count > 0
-    ages = moments - _times(index["trend.keys"].take(torch.stack([first, last])))
+    ages = moments - _times(index["trend.keys"].take(torch.stack([first.minimum(last), last])))
     ages = ages.clamp_(min=0).mul_(seen)
     decays = index["trend.rates"][:, None, None] * -ages[1]
     decays += torch.embedding(index["trend.counts"], last).permute(2, 0, 1)

@@ -14,7 +14,7 @@ from .. import __version__
 from ..errors import UnknownName
 
 Settings = dict[str, Any]
-_ROLES = ("user", "item", "rating", "time")
+_ROLES = ("user", "item", "rating", "time", "quantity", "event")
 _ALWAYS_TEXT = ("_path", "_dir", "_FIELD", "_separator", "_num_interval", "encoding", "protocol")
 
 
@@ -53,6 +53,9 @@ def _literal(text: str) -> Any:
         return yaml.safe_load(text)
     except yaml.YAMLError:
         raise ValueError(f"cannot read the value {text}") from None
+
+
+_SWITCH = {"type": _literal, "nargs": "?", "const": True, "choices": (True, False)}
 
 
 def read_options(options: argparse.Namespace) -> Settings:
@@ -120,14 +123,7 @@ def _parser() -> _Parser:
         flag("--encoding", help="such as cp1252 or utf-16 (default: UTF-8)")
         flag("--date_format", help="such as %%d/%%m/%%Y; for numbers s, ms, us, ns or excel")
         flag("--quoting", choices=("double", "backslash", "none"), help="of a quote in a cell")
-        flag(
-            "--adjacency",
-            type=_literal,
-            nargs="?",
-            const=True,
-            choices=(True, False),
-            help="each line is a user and then their items",
-        )
+        flag("--adjacency", **_SWITCH, help="each line is a user and then their items")
 
     flag = command("run", "experiments.run", "Train and evaluate one model.").add_argument
     flag("--model", "-m", help="one of ours or of RecBole's general recommenders (default: SGDE)")
@@ -172,24 +168,47 @@ def _parser() -> _Parser:
     flag("--output", required=True, help="the model file to write")
     flag("--model", "-m", help="default: AutoSGDE")
     flag("--protocol", help="future, next-item or none (default: future, where there are times)")
+    flag("--items", help="a table of the items' attributes, those without a row too")
+    flag("--items_options", type=_literal, help="how to read it, such as '{item_column: code}'")
+    flag("--min_rating", type=float, help="a lower rating is seen, but not liked (default: 0)")
+    flag("--success_event", help="the kind of event that lists should lead to (default: any)")
+    flag("--repeats", **_SWITCH, help="items that a user has may come again")
     flag("--result_file", help="write the quality and the summary as JSON")
+
+    ids = {"type": split_ids, "action": "extend", "metavar": "ID,ID|@FILE"}
+
+    def list_flags(sub: Any, owner: str) -> None:
+        flag = sub.add_argument
+        flag("model_file", help="a file that fit wrote")
+        flag("--k", "-k", type=int, default=10, help="the length of each list (default: 10)")
+        for name, verb in (("allow", "list only"), ("deny", "never list")):
+            either = sub.add_mutually_exclusive_group().add_argument
+            either(f"--{name}", **ids, help=f"{verb} these items")
+            either(
+                f"--{name}_table", help=f"the same for each {owner}: a table of {owner} and item"
+            )
+        several = {"action": "append", "default": []}
+        flag("--where", **several, help="such as genres=Comedy, 'genres=A|B' or 'price<=10'")
+        flag("--max_per", **several, help="such as brand=2: at most so many items of one value")
+        flag("--attributes", type=split_ids, action="extend", help="to show (default: the title)")
+        flag("--output", help="a .csv, .tsv, .parquet or .jsonl file (default: print a table)")
+        flag("--items", help="a table of items, to show their titles")
+        flag("--title_column", help="the title column of --items")
+        reading_flags(sub.add_argument_group("how to read tables").add_argument)
+        flag("--use_gpu", type=_literal, default=True, help="False stays on the CPU")
 
     sub = command("recommend", "recommend.recommend", "List items from a saved model.", False)
     flag, whom = sub.add_argument, sub.add_mutually_exclusive_group().add_argument
-    ids = {"type": split_ids, "action": "extend", "metavar": "ID,ID|@FILE"}
-    flag("model_file", help="a file that fit wrote")
     whom("--users", **ids, help="default: all users")
     whom("--history", **ids, help="the items of someone new, oldest first")
     whom("--sessions", help="a table of new people's items, with times if there are any")
-    flag("--k", "-k", type=int, default=10, help="the length of each list (default: 10)")
-    flag("--allow", **ids, help="recommend only these items")
-    flag("--deny", **ids, help="never recommend these items")
     flag(
         "--unknown", choices=("error", "skip", "popular"), default="error", help="for unknown users"
     )
-    flag("--output", help="a .csv, .tsv, .parquet or .jsonl file (default: print a table)")
-    flag("--items", help="a table of items, to show their titles")
-    flag("--title_column", help="the title column of --items")
-    reading_flags(sub.add_argument_group("how to read --sessions and --items").add_argument)
-    flag("--use_gpu", type=_literal, default=True, help="False stays on the CPU")
+    flag("--repeats", **_SWITCH, help="whether a user's own items may come (default: as fitted)")
+    list_flags(sub, "user")
+
+    sub = command("similar", "recommend.similar", "List the items most like each item.", False)
+    sub.add_argument("--queries", **ids, help="the items to start from (default: all)")
+    list_flags(sub, "query")
     return parser

@@ -15,6 +15,7 @@ from ..serving.recommender import Recommender
 from .arguments import Settings, read_options
 from .guards import protect
 
+_FLAGS = ("protocol", "items", "items_options", "min_rating", "success_event", "repeats")
 _HELD_OUT = {
     "future": "the latest tenth of the rows",
     "next-item": "each user's last item",
@@ -24,7 +25,7 @@ _HELD_OUT = {
 
 def fit(options: Namespace, settings: Settings) -> None:
     """Fit a model to a table, save it, and say how good it is."""
-    inputs = (*options.table, *options.config_files)
+    inputs = (*options.table, options.items, *options.config_files)
     protect(options.output, *inputs)
     if options.result_file:
         protect(options.result_file, options.output, *inputs)
@@ -32,7 +33,7 @@ def fit(options: Namespace, settings: Settings) -> None:
     model = options.model or common.get("model", "AutoSGDE")
     given = given_settings(model, options.config_files, settings)
     given.pop("model", None)
-    given |= {"protocol": options.protocol} if options.protocol else {}
+    given |= {name: value for name in _FLAGS if (value := getattr(options, name)) is not None}
     with join_processes(given | read_options(options) | {"model": model}) as own:
         config = fit_config(model, given | own)
         if own:

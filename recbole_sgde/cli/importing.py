@@ -21,7 +21,8 @@ def import_table(options: Namespace, settings: Settings) -> None:
     if any(target.parent.glob("*.inter")) and not options.overwrite:
         raise FileExistsError(f"{target.parent} already holds a dataset; --overwrite replaces it")
     protect(target, *options.table, is_dataset=True)
-    reading = ReadOptions(**read_options(options))
+    unused: Settings = {"quantity_column": "none", "event_column": "none"}
+    reading = ReadOptions(**unused | read_options(options))
     rows, summary = read_interactions(options.table, reading, keep="all", in_seconds=False)
     # A pair at another time is another event, and which one counts is for a protocol to say.
     moments = rows.known_times().unique(return_inverse=True)[1]

@@ -1,7 +1,5 @@
-"""The recommend command. It loads no RecBole."""
+"""The recommend and similar commands. They load no RecBole."""
 
-import os
-import re
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
@@ -10,39 +8,36 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..data.writing import check_format, write_frames
 from ..distributed.group import current_group
 from ..distributed.launch import is_main_process, join_processes, process_count
 from ..serving import saved
 from ..serving.recommender import ROWS_AT_ONCE, Recommender
-from .arguments import Settings, read_options, split_ids
-from .guards import protect
+from .arguments import Settings, read_options
+from .guards import require_one_process
+from .lists import check_output, deliver, ids_of, rules_of
 
 
 def recommend(options: Namespace, settings: Settings) -> None:
-    """Print or write lists from a saved model."""
-    if options.output:
-        check_format(options.output)
-        listed = (options.users, options.history, options.allow, options.deny)
-        files = [text[1:] for ids in listed for text in ids or () if text.startswith("@")]
-        protect(options.output, options.model_file, options.items, options.sessions, *files)
+    """Print or write people's lists from a saved model."""
+    check_output(options, options.sessions, ids=(options.users, options.history))
     frames = _lists(options)
-    if options.items:
-        from ..data.reader import ReadOptions, read_titles
-
-        reading = ReadOptions(**read_options(options))
-        titles = read_titles(options.items, reading, options.title_column)
-        frames = (f.assign(title=[titles.get(item, "") for item in f["item"]]) for f in frames)
     try:
-        if is_main_process() and options.output:
-            print(f"Wrote {write_frames(frames, options.output):,} rows to {options.output}")
-        elif is_main_process():
-            for frame in frames:
-                _print(frame)
+        if is_main_process():
+            deliver(frames, options)
     except BrokenPipeError:
         if process_count() == 1:
             raise
     deque(frames, maxlen=0)  # ranking needs every process, whether or not it uses the lists
+
+
+def similar(options: Namespace, settings: Settings) -> None:
+    """Print or write the items that are most like some, or each, of a saved model's."""
+    require_one_process("similar")
+    check_output(options, ids=[options.queries])
+    rec = Recommender.load(options.model_file, use_gpu=options.use_gpu)
+    queries = rec.items if options.queries is None else ids_of(options, "queries", set(rec.items))
+    chunks, rules = _chunks(queries, options.k, rec), rules_of(options, rec)
+    deliver((rec.similar_items(chunk, options.k, **rules) for chunk in chunks), options)
 
 
 def _lists(options: Namespace) -> Iterator[pd.DataFrame]:
@@ -51,54 +46,25 @@ def _lists(options: Namespace) -> Iterator[pd.DataFrame]:
         group, header = current_group(), saved.read_file(options.model_file, header_only=True)[0]
         group.require_same({"their model file": header.get("sha256")})
         rec = Recommender.load(options.model_file, use_gpu=options.use_gpu, **own)
-        allow, deny, history = (
-            _ids(getattr(options, flag), rec.items, flag) for flag in ("allow", "deny", "history")
-        )
-        if options.sessions or history is not None:
-            given = Path(options.sessions) if options.sessions else history
-            reading = read_options(options) if options.sessions else {}
-            yield rec.recommend_for(given, options.k, allow=allow, deny=deny, **reading)
+        rules = rules_of(options, rec) | {"repeats": options.repeats}
+        if options.sessions:
+            yield rec.recommend_for(
+                Path(options.sessions), options.k, **rules | read_options(options)
+            )
             return
-        users, known = _ids(options.users, rec.users, "users"), set(rec.users)
-        users = rec.users if users is None else users
+        if options.history is not None:
+            yield rec.recommend_for(ids_of(options, "history", set(rec.items)), options.k, **rules)
+            return
+        known = dict.fromkeys(rec.users)
+        users = list(known) if options.users is None else ids_of(options, "users", known)
         if options.unknown == "error" and (strangers := [u for u in users if u not in known]):
             rec.recommend(strangers)  # so that every process raises, before any list is written
-        n_chunks = 1 + len(users) * max(1, min(options.k, len(rec.items))) // ROWS_AT_ONCE
-        for chunk in np.array_split(np.array(users, dtype=object), n_chunks):
+        for chunk in _chunks(users, options.k, rec):
             part = np.array_split(chunk, group.size)[group.rank]
-            frame = rec.recommend(part, options.k, allow=allow, deny=deny, unknown=options.unknown)
+            frame = rec.recommend(part, options.k, unknown=options.unknown, **rules)
             yield pd.concat(group.all_gather_object(frame), ignore_index=True)
 
 
-def _ids(given: list[str] | None, known: list[str], flag: str) -> list[str] | None:
-    """Return a flag's ids, with those in the file for `@FILE`. A known id is never a file."""
-    if given is None:
-        return None
-    ids, is_known = [], set(known).__contains__
-    for text in given:
-        # An unknown user may well be called @name.
-        is_file = text.startswith("@") and (flag != "users" or os.path.isfile(text[1:]))
-        if not is_known(text) and is_file:
-            ids += split_ids(Path(text[1:]).expanduser().read_text(encoding="utf-8-sig"))
-        elif not is_known(text) and os.path.isfile(text):
-            raise ValueError(f"--{flag}={text} names a file: to read ids from it, write @{text}")
-        else:
-            ids.append(text)
-    return ids
-
-
-def _print(frame: pd.DataFrame) -> None:
-    """Print aligned columns. tabulate would take minutes over every user's list."""
-    columns = []
-    for name, values in frame.items():
-        if values.dtype == object:  # control characters in an id must not drive the terminal
-            cells = [
-                text if text.isprintable() else re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
-                for text in values
-            ]
-        else:
-            cells = [format(value, ".4f" if name == "score" else "d") for value in values.tolist()]
-        cells.insert(0, str(name))
-        width, align = max(map(len, cells)), str.ljust if values.dtype == object else str.rjust
-        columns.append([align(cell, width) for cell in cells])
-    print("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
+def _chunks(ids: list[str], k: int, rec: Recommender) -> list[np.ndarray]:
+    n_rows = len(ids) * max(1, min(k, len(rec.items)))
+    return np.array_split(np.array(ids, dtype=object), 1 + n_rows // ROWS_AT_ONCE)

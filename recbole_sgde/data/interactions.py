@@ -1,4 +1,4 @@
-"""The one form of data: who had which item, when, and with what value."""
+"""The one form of data: who had which item, when, how, and what is known of the items."""
 
 import hashlib
 from collections.abc import Iterable
@@ -12,15 +12,30 @@ import torch
 from torch import Tensor
 
 from ..linalg.sparse import Csr
+from .catalogue import Catalogue
 
 PADDING = "[PAD]"
 FINER_UNITS_FROM = (1e11, 1e14, 1e17)  # 1973 in ms, us and ns; in the unit before, the year 5138
+COLUMNS = ("users", "items", "times", "values", "quantities", "events")
 Keep = Literal["first", "last"]
 
 
 def padded_ids(ids: Iterable[str]) -> np.ndarray:
     """Return ids as an array in which the first has code 1."""
     return np.array([PADDING, *ids], dtype=object)
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """How to tell what users liked. A negative quantity is always a dislike.
+
+    Attributes:
+        min_rating: A rating below it is a dislike. By default, a negative one is.
+        success_event: The kind of event that a list should lead to. By default, any.
+    """
+
+    min_rating: float | None = None
+    success_event: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +48,10 @@ class Interactions:
         users, items: (rows,) int64 codes.
         user_ids, item_ids: The text of each code. An id need not have a row.
         times: (rows,) float64 with NaN for a missing time, or None without such a column.
-        values: (rows,) float32 ratings, likewise.
+        values, quantities: (rows,) float32 ratings, and plays, hours or units; likewise.
+        events: (rows,) int32 codes of `event_names`, in which 0 is a blank; or None.
+        catalogue: The items' attributes, under ids of its own.
+        feedback: None where every row is a like, as in RecBole's experiments.
     """
 
     users: Tensor
@@ -42,6 +60,11 @@ class Interactions:
     item_ids: np.ndarray
     times: Tensor | None = None
     values: Tensor | None = None
+    quantities: Tensor | None = None
+    events: Tensor | None = None
+    event_names: tuple[str, ...] = ("",)
+    catalogue: Catalogue | None = None
+    feedback: Feedback | None = None
 
     def __len__(self) -> int:
         return len(self.users)
@@ -54,18 +77,23 @@ class Interactions:
     @property
     def columns(self) -> dict[str, Tensor]:
         """The columns that are present, by name."""
-        named = {name: getattr(self, name) for name in ("users", "items", "times", "values")}
+        named = {name: getattr(self, name) for name in COLUMNS}
         return {name: column for name, column in named.items() if column is not None}
 
     @cached_property
     def fingerprint(self) -> str:
-        """A SHA-256 of the rows, their order and the ids."""
+        """A SHA-256 of the rows, their order, the ids and the catalogue."""
         digest = hashlib.sha256()
         for name, column in self.columns.items():
             digest.update(name.encode())
             digest.update(column.contiguous().numpy().data)
-        for ids in (self.user_ids, self.item_ids):
-            digest.update("\0".join(ids.tolist()).encode())
+        texts = [self.user_ids, self.item_ids]
+        if self.catalogue:
+            texts += [self.catalogue.ids, *self.catalogue.cells.values()]
+            for vectors in self.catalogue.vectors.values():
+                digest.update(vectors.tobytes())
+        for cells in texts:
+            digest.update("\0".join(cells.tolist()).encode())
         return digest.hexdigest()
 
     def take(self, rows: Tensor | slice) -> Self:
@@ -103,15 +131,25 @@ class Interactions:
         columns = {"users": users[self.users], "items": items[self.items]}
         return replace(self._with(columns), user_ids=user_ids, item_ids=item_ids)
 
+    def with_items(self, ids: np.ndarray) -> Self:
+        """Return the same rows, with codes too for any of these items that have none."""
+        return replace(self, item_ids=_codes_among(ids, self.item_ids)[1])
+
+    def with_event_names(self, names: tuple[str, ...]) -> Self:
+        """Return the same rows in the codes of other events, to which any new ones are added."""
+        codes, extended = _codes_among(
+            *(np.array(n, dtype=object) for n in (self.event_names, names))
+        )
+        events = None if self.events is None else codes.int()[self.events]
+        return replace(self, events=events, event_names=("", *extended[1:]))
+
     def distinct_mask(self, keep: Keep = "last") -> Tensor:
         """Return a mask with one row of each pair: the first or last by time, then by position."""
         pairs = self.pair_keys().numpy()
         ordered = np.sort(pairs)
         mask = np.ones(len(pairs), dtype=bool)
         if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
-            rivals = np.flatnonzero(
-                pd.Index(pairs).isin(repeated)
-            )  # only they need sorting by time
+            rivals = np.flatnonzero(pd.Index(pairs).isin(repeated))  # only they need sorting
             order = rivals[np.lexsort([self.known_times().numpy()[rivals], pairs[rivals]])]
             has_next = pairs[order[1:]] == pairs[order[:-1]]
             mask[(order[:-1] if keep == "last" else order[1:])[has_next]] = False
@@ -120,6 +158,18 @@ class Interactions:
     def pair_keys(self) -> Tensor:
         """Return a number for each row that only rows of the same user and item share."""
         return self.items.add(self.users, alpha=2**31 - 1)
+
+    def has_pair_in(self, other: Self) -> Tensor:
+        """Return a mask of the rows whose user and item have a row in `other`."""
+        keys = np.append(np.sort(other.pair_keys().numpy()), -1)
+        own = self.pair_keys().numpy()
+        return torch.from_numpy(keys[keys[:-1].searchsorted(own)] == own)
+
+    def described_items(self) -> Tensor:
+        """Return an (items,) mask of those that the catalogue lists."""
+        if self.catalogue is None:
+            return torch.zeros(self.shape[1], dtype=torch.bool)
+        return torch.from_numpy(self.catalogue.rows_of(self.item_ids) > 0)
 
     def known_times(self) -> Tensor:
         """Return the times for ordering rows: a missing time comes before all others."""

@@ -65,13 +65,22 @@ def latest_rows(rows: Interactions, share: float = 0.1) -> Tensor:
     return times > times.kthvalue(max(1, math.ceil(round((1 - share) * len(rows), 6)))).values
 
 
-def last_items(rows: Interactions) -> Tensor:
-    """Return a mask of each user's last row, by time and then position, but not their first."""
+def last_items(rows: Interactions, most: int = 1) -> Tensor:
+    """Return a mask of each user's last rows, by time and then position, but not their first.
+
+    They are a tenth of the user's rows, at least one and at most `most`.
+    """
     order = rows.known_times().argsort(stable=True)
     ranks, sizes = rank_in_group(rows.users[order])
     held = torch.zeros(len(rows), dtype=torch.bool)
-    held[order] = (ranks == sizes - 1) & (ranks > 0)
+    held[order] = (ranks >= sizes - (sizes // 10).clamp(1, most)) & (ranks > 0)
     return held
+
+
+def returning_users(rows: Interactions, held: Tensor) -> int:
+    """Return how many users have rows both in a mask and outside it."""
+    inside, outside = (rows.users[m].bincount(minlength=rows.shape[0]) for m in (held, ~held))
+    return int((inside * outside).count_nonzero())
 
 
 TIME_PROTOCOLS: dict[str | None, Callable[[Interactions], Tensor]] = {
@@ -80,8 +89,31 @@ TIME_PROTOCOLS: dict[str | None, Callable[[Interactions], Tensor]] = {
 }
 
 
-def validation_rows(rows: Interactions, protocol: str | None, seed: int) -> Tensor:
+def validation_rows(rows: Interactions, protocol: str | None, seed: int, repeats: bool) -> Tensor:
     """Return a mask of training rows to validate on: by the protocol's rule, or 5% at random."""
-    if protocol in TIME_PROTOCOLS:
-        return TIME_PROTOCOLS[protocol](rows)
-    return hold_out(rows.users, _RANDOM_SHARE, torch.Generator().manual_seed(seed))
+    generator = torch.Generator().manual_seed(seed)
+    if protocol not in TIME_PROTOCOLS:
+        return held_rows(rows, lambda r: hold_out(r.users, _RANDOM_SHARE, generator), None, repeats)
+    held = held_rows(rows, TIME_PROTOCOLS[protocol], protocol, repeats)
+    return held & (returning_users(rows, held) > 0)  # only users with a history are scored
+
+
+def held_rows(
+    rows: Interactions, rule: Callable[[Interactions], Tensor], protocol: str | None, repeats: bool
+) -> Tensor:
+    """Return a mask of the rows that a rule holds out.
+
+    Unless `repeats`, the rule sees each pair once, at its first time. A pair's later rows follow
+    its first, and under a protocol by time so does every row that comes after the cut.
+    """
+    if repeats or (is_first := rows.distinct_mask("first")).all():
+        return rule(rows)
+    held = is_first.masked_scatter(is_first, rule(rows.take(is_first)))
+    times = rows.known_times()
+    if protocol == "future":
+        return times > times[is_first & ~held].max() if held.any() else held
+    if protocol == "next-item":
+        places, end = times.argsort(stable=True).argsort(), torch.tensor(len(rows))
+        cuts = end.repeat(rows.shape[0]).scatter_reduce_(0, rows.users[held], places[held], "amin")
+        return places >= cuts[rows.users]
+    return rows.has_pair_in(rows.take(held))

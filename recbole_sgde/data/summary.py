@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+_MANY_REPEATS = 0.1  # of the rows
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -16,6 +18,9 @@ class Summary:
         samples: A user's and an item's id, by role, which show a wrong column at a glance.
         missing_times: How many kept rows have no time, where there is a time column.
         uncovered_users: After a fit, how many users the model cannot place.
+        dislikes: How many pairs of the kept rows were seen but not liked.
+        catalogue: How many items it lists ("items"), how many of them have no row ("new"), and
+            how many items of the rows it lacks ("missing").
     """
 
     columns: dict[str, str]
@@ -27,6 +32,8 @@ class Summary:
     samples: dict[str, str] = field(default_factory=dict)
     missing_times: int = 0
     uncovered_users: int = 0
+    dislikes: int = 0
+    catalogue: dict[str, int] = field(default_factory=dict)
 
     @property
     def kept(self) -> int:
@@ -38,11 +45,26 @@ class Summary:
         reasons = "".join(f", {count:,} {reason}" for reason, count in self.left_out.items())
         like = {role: f" (such as {text[:60]!r})" for role, text in self.samples.items()}
         untimed = f"; {self.missing_times:,} have no time" if self.missing_times else ""
-        apart = f"\n{self.uncovered_users:,} users get trending items: the model cannot place them."
-        return (
+        lines = [
             f"Read {self.read:,} rows ({roles}); merged {self.merged:,} repeated; "
-            f"left out {sum(self.left_out.values()):,}{reasons}.\n"
+            f"left out {sum(self.left_out.values()):,}{reasons}.",
             f"Kept {self.kept:,} interactions of {self.users:,} users{like.get('user', '')} "
-            f"and {self.items:,} items{like.get('item', '')}{untimed}."
-            f"{apart if self.uncovered_users else ''}"
-        )
+            f"and {self.items:,} items{like.get('item', '')}{untimed}.",
+        ]
+        if self.dislikes:
+            lines.append(f"{self.dislikes:,} are dislikes: hidden from their user, and no like.")
+        if (share := self.merged / (self.merged + self.kept)) >= _MANY_REPEATS:
+            lines.append(
+                f"{share:.0%} of the rows repeat a pair. For lists in which items may come again, "
+                "fit with repeats=True."
+            )
+        if self.catalogue:
+            lines.append(
+                "The catalogue lists {items:,} items, {new:,} of them without a row, and lacks "
+                "{missing:,} that have one.".format(**self.catalogue)
+            )
+        if self.uncovered_users:
+            lines.append(
+                f"{self.uncovered_users:,} users get trending items: the model cannot place them."
+            )
+        return "\n".join(lines)

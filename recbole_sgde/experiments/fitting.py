@@ -1,15 +1,16 @@
 """What `Recommender` needs RecBole for: fitting a table, opening a checkpoint, and scoring rows."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
-import torch
 from recbole.config import Config
 
 from ..data import splitting
+from ..data.feedback import counted_rows, likes, merge_pairs, successes
 from ..data.files import FilePath
 from ..data.interactions import Interactions
+from ..data.log import LOG_OPTIONS, read_log
 from ..data.reader import ReadOptions, Source, read_interactions
 from ..data.summary import Summary
 from ..distributed.group import SINGLE_PROCESS, current_group, using_group
@@ -18,7 +19,7 @@ from ..linalg.devices import chosen_device
 from ..models.base import GraphRecommender
 from ..plugin.checkpoints import dataset_of, load_checkpoint, model_of
 from ..plugin.config import RunConfig
-from ..plugin.dataset import InteractionDataset
+from ..plugin.dataset import InteractionDataset, split_seed
 from ..plugin.loaders import rows_of
 from ..plugin.metrics import needs_only_lists
 from ..scorers.popularity import recent_popularity
@@ -28,13 +29,13 @@ from .run import ROW_KEYS, new_trainer
 
 _SCORING = {"metrics": ["NDCG", "Recall", "Hit"], "topk": [10], "valid_metric": "NDCG@10"}
 _PROTOCOLS = ("future", "next-item", "none")
-_READ_OPTIONS = [field.name for field in fields(ReadOptions)]
-_FEWEST_RETURNING_USERS = 10
+_FEWEST_USERS = 10  # whose held-out rows can choose a protocol, or a number of epochs
 
 
-def fit_config(model: str | type, settings: Mapping[str, Any]) -> RunConfig:
+def fit_config(model: str | type, options: Mapping[str, Any]) -> RunConfig:
     """Return the configuration of a fit on a table, or say what is wrong with its settings."""
-    about_rows = ROW_KEYS - {"seed", "split_seed", "protocol", *_SCORING}
+    settings = {key: value for key, value in options.items() if key not in LOG_OPTIONS}
+    about_rows = ROW_KEYS - {"seed", "split_seed", "protocol", "repeats", *_SCORING}
     if given := sorted(settings.keys() & about_rows):
         raise ValueError(f"fit takes the whole table and cannot use {given[0]}: filter it first")
     if settings.get("protocol") not in (None, *_PROTOCOLS):
@@ -44,7 +45,7 @@ def fit_config(model: str | type, settings: Mapping[str, Any]) -> RunConfig:
         config = RunConfig(model, "table", settings={**scoring, **settings})
     except UnknownName as error:
         usable = [key for key in error.known if key not in about_rows and not key.isupper()]
-        known = [*usable, *_READ_OPTIONS] if error.kind == "setting" else error.known
+        known = [*usable, *LOG_OPTIONS] if error.kind == "setting" else error.known
         raise UnknownName(error.kind, error.name, known) from None
     _require_ours(config)
     if not needs_only_lists(config):
@@ -54,30 +55,31 @@ def fit_config(model: str | type, settings: Mapping[str, Any]) -> RunConfig:
 
 def fit_table(data: Source, model: str | type, options: dict[str, Any], progress: bool) -> Fitted:
     """Do the work of `Recommender.fit`, which describes the arguments."""
-    settings = {key: value for key, value in options.items() if key not in _READ_OPTIONS}
-    fit_config(model, settings)  # a typo stops the fit before the table is read
-    reading = ReadOptions(**{key: options[key] for key in options.keys() - settings.keys()})
-    rows, summary, protocol = _distinct_rows(data, reading, settings.get("protocol"))
-    config = fit_config(model, settings | {"protocol": protocol})
+    config = fit_config(model, options)  # a typo stops the fit before the table is read
+    repeats = config["repeatable"]
+    log, summary = read_log(data, options, repeats, config.model_class.reads_events)
+    protocol = _protocol(log, options.get("protocol"), repeats)
+    config = fit_config(model, options | {"protocol": protocol})
 
-    whole = InteractionDataset.view_of(config, rows)
-    train, valid = whole.with_validation() if config["eval_step"] else (whole, None)
-    trainer, quality = new_trainer(config, train if valid else whole), {}
-    if valid:
-        trainer.choose_epochs(train, valid if trainer.trains else None, show_progress=progress)
-        scorer = trainer.model.scorer
-        quality = measure_quality(config, config["model"], scorer, train.rows, valid.rows)
-        trainer.refit(whole, progress)
+    whole, (known, hits) = _training_part(config, log), _validation_split(config, log)
+    train = _training_part(config, known) if len(hits) else whole
+    trainer, valid, quality = new_trainer(config, train), None, {}
+    if trainer.trains and len(hits.users.unique()) >= _FEWEST_USERS:
+        valid = InteractionDataset.view_of(config, hits)
+        valid.earlier, valid.drawn_from = [InteractionDataset.view_of(config, known)], whole
     else:
         trainer.epochs = config.external_config_dict.get("epochs", trainer.model.default_epochs)
-        trainer.choose_epochs(whole, show_progress=progress)
+    trainer.choose_epochs(train, valid, show_progress=progress)
+    if len(hits):
+        quality = measure_quality(config, config["model"], trainer.model.scorer, known, hits)
+        trainer.refit(whole, progress)
 
     fitted = trainer.model
     if current_group() != SINGLE_PROCESS:  # each process has had only its own users
         with using_group(SINGLE_PROCESS):
             fitted = fitted.build(config, whole, fitted.state_dict()).eval()
     summary = replace(summary, uncovered_users=int((~fitted.scorer.coverage()[0][1:]).sum()))
-    return _fitted(config, fitted, rows, quality, summary)
+    return _fitted(config, fitted, log, quality, summary)
 
 
 def from_checkpoint(
@@ -104,41 +106,50 @@ def from_checkpoint(
 def evaluate_table(fitted: Fitted, data: Source, options: dict[str, Any]) -> Quality:
     """Do the work of `Recommender.evaluate`, which describes the arguments."""
     known, device = fitted.seen, fitted.scorer.graph.device
-    later = read_interactions(data, ReadOptions(**options))[0]
-    later = later.recoded(known.user_ids, known.item_ids)
-    is_seen = torch.isin(later.pair_keys(), known.pair_keys())
-    config = fit_config("SGDE", {"use_gpu": device.type == "cuda", "gpu_id": device.index or 0})
-    if quality := measure_quality(config, fitted.model, fitted.scorer, known, later.take(~is_seen)):
+    later = read_interactions(data, ReadOptions(**options), keep="all")[0]
+    later = replace(later.recoded(known.user_ids, known.item_ids), feedback=known.feedback)
+    where = {"use_gpu": device.type == "cuda", "gpu_id": device.index or 0}
+    config, hits = (
+        fit_config("SGDE", where | {"repeats": fitted.repeats}),
+        _hits(later, known, fitted.repeats),
+    )
+    if quality := measure_quality(config, fitted.model, fitted.scorer, known, hits):
         return quality
-    raise ValueError("no row has a user whom the model knows, and an item that is new to them")
+    raise ValueError("no row has a user whom the model knows, and a liked item that is new to them")
 
 
-def _distinct_rows(
-    data: Source, reading: ReadOptions, protocol: str | None
-) -> tuple[Interactions, Summary, str]:
-    """Return one row for each pair of a table, their summary, and the protocol that suits them."""
-    events, summary = read_interactions(data, reading, keep="all")
-    if protocol == "future" and events.times is None:
+def _training_part(config: Config, log: Interactions) -> InteractionDataset:
+    """Return what the model is fitted on: every row, or one for each pair that was liked."""
+    if not config.model_class.reads_events:
+        log = merge_pairs(likes(log), "first" if config["protocol"] else "last")[0]
+    return InteractionDataset.view_of(config, log)
+
+
+def _validation_split(config: Config, log: Interactions) -> tuple[Interactions, Interactions]:
+    """Return the rows to fit on first, and the hits that measure that fit, which may be none."""
+    if config["eval_step"]:
+        repeats = config["repeatable"]
+        held = splitting.validation_rows(log, config["protocol"], split_seed(config), repeats)
+        if len(likes(known := log.take(~held))):
+            return known, _hits(log.take(held), known, repeats)
+    return log, log.take(slice(0))
+
+
+def _hits(later: Interactions, known: Interactions, repeats: bool) -> Interactions:
+    """Return the later rows that a list should hold: liked successes, and unless `repeats` new."""
+    later = likes(later)
+    return later.take(successes(later) & (repeats | ~later.has_pair_in(known)))
+
+
+def _protocol(log: Interactions, asked: str | None, repeats: bool) -> str:
+    if asked == "future" and log.times is None:
         raise ValueError("protocol=future needs times: name their column with --time_column")
-    rows = latest = events.take(events.distinct_mask())
-    if len(rows) < len(events):
-        rows = events.take(events.distinct_mask("first"))
-    protocol = protocol or _default_protocol(rows)
-    if protocol == "none":
-        rows = latest
-    elif rows is not latest and latest.values is not None:  # the first time, but the last verdict
-        places = [part.pair_keys().argsort() for part in (rows, latest)]
-        rows = replace(rows, values=latest.values[places[1][places[0].argsort()]])
-    untimed = 0 if rows.times is None else int(rows.times.isnan().sum())
-    summary = replace(summary, merged=len(events) - len(rows), missing_times=untimed)
-    return rows.compact() if summary.merged else rows, summary, protocol
-
-
-def _default_protocol(rows: Interactions) -> str:
-    if rows.times is None or not (is_late := splitting.latest_rows(rows)).any():
+    if asked or log.times is None:
+        return asked or "none"
+    is_late = splitting.held_rows(log, splitting.latest_rows, "future", repeats)
+    if not is_late.any():
         return "none"
-    returning = torch.isin(rows.users[is_late].unique(), rows.users[~is_late]).sum()
-    return "future" if returning >= _FEWEST_RETURNING_USERS else "next-item"
+    return "future" if splitting.returning_users(log, is_late) >= _FEWEST_USERS else "next-item"
 
 
 def _require_ours(config: Config) -> None:
@@ -162,7 +173,8 @@ def _fitted(
         scorer=model.scorer,
         rows=model.rows,
         seen=seen,
-        trending=recent_popularity(seen).to(config["device"]),
+        trending=recent_popularity(counted_rows(seen, config["repeatable"])).to(config["device"]),
         quality=quality,
         summary=summary,
+        repeats=bool(config["repeatable"]),
     )

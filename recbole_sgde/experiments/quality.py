@@ -6,11 +6,20 @@ import scipy.special
 from recbole.config import Config
 from torch import Tensor
 
+from ..data.feedback import counted_rows
 from ..data.interactions import Interactions
 from ..plugin.metrics import ListMetrics, Metrics, rounded
 from ..scorers.base import Scorer
-from ..scorers.popularity import popular_where, popularity, rank_by_popularity, recent_popularity
+from ..scorers.popularity import (
+    popular_where,
+    popularity,
+    rank_by_popularity,
+    rank_own_items,
+    recent_popularity,
+)
 from ..serving.saved import Quality
+
+_OWN_HALF_LIFE = 0.2
 
 
 def measure_quality(
@@ -28,9 +37,10 @@ def measure_quality(
     metrics = ListMetrics(config, known, held_out, "returning")
     if not metrics.n_users:
         return {}
-    baselines = {"Popularity": popularity(known).to(config["device"])}
+    counted = counted_rows(known, config["repeatable"])
+    baselines = {"Popularity": popularity(counted).to(config["device"])}
     if known.times is not None:
-        baselines["Recent popularity"] = recent_popularity(known).to(config["device"])
+        baselines["Recent popularity"] = recent_popularity(counted).to(config["device"])
     *_, trending = baselines.values()
 
     ranked = scorer.rank(metrics.users, metrics.k, metrics.seen)
@@ -38,6 +48,10 @@ def measure_quality(
     lists = {name: popular_where(uncovered, ranked, trending, metrics.seen, None)[1]}
     for baseline, counts in baselines.items():
         lists[baseline] = rank_by_popularity(counts, metrics.k, metrics.seen, None)[1]
+    if config["repeatable"]:
+        own = counted.shard(metrics.group.rank, metrics.group.size)
+        half_life = math.inf if known.times is None else _OWN_HALF_LIFE
+        lists["Own items"] = rank_own_items(own, metrics.users, metrics.k, half_life)[1]
     quality = {key: _with_interval(config, metrics, items) for key, items in lists.items()}
     of_new_users = new_user_metrics(config, known, held_out, trending)
     quality[name] |= {f"new_{key}": value for key, value in of_new_users.items()}

@@ -27,7 +27,7 @@ _NOT_SETTINGS = {"MODEL_TYPE", "MODEL_INPUT_TYPE", "eval_type"}
 ROW_KEYS = {
     *dataset_arguments,
     *("dataset", "data_path", "encoding", "protocol", "seed", "split_seed"),
-    *("eval_args", "repeatable"),
+    *("eval_args", "repeatable", "repeats"),
     *("metrics", "topk", "valid_metric"),
 }
 """The settings that say which rows a model sees and how it is scored."""

@@ -31,18 +31,17 @@ class AutoSGDE(GraphRecommender):
 
     settings_class = AutoSGDESettings
     settings: AutoSGDESettings
+    reads_events = True
     without: tuple[str, ...] = ()
     """Feature groups to leave out, for ablations."""
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)
-        if config["repeatable"] and not (self.saved_state or self.rows.distinct_mask().all()):
-            raise ValueError("AutoSGDE ranks only items that a user lacks: unset repeatable")
         self.skip_training()
         self._fitted = self._scorer_in(self.saved_state or {}) or training.fit(
             self.rows,
             self._task(config),
-            AutoSettings(**self.settings.model_dump()),
+            AutoSettings(**self.settings.model_dump(), repeats=bool(config["repeatable"])),
             self.seed,
             self.device,
             self.warm_start if isinstance(self.warm_start, AutoScorer) else None,

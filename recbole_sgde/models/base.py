@@ -45,6 +45,8 @@ class GraphRecommender(GeneralRecommender):
     settings_class: ClassVar[type[Settings]] = Settings
     default_epochs: ClassVar[int] = 25
     """How long `Recommender.fit` trains when no validation rows choose that."""
+    reads_events: ClassVar[bool] = False
+    """Whether it reads a whole log, with its dislikes, repeats and catalogue, or only the likes."""
     needs_training = True
     saved_state: State | None = None
     """During `__init__`, the state that is being restored. It makes the SVD needless."""

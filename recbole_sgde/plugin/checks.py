@@ -29,7 +29,7 @@ from ..models.sgde import SGDE
 from .evaluation import mode_suits_lists
 from .registry import MODELS
 
-_RUN_KEYS = {"model", "dataset", "protocol", "encoding", "split_seed", "config_files"}
+_RUN_KEYS = {"model", "dataset", "protocol", "encoding", "split_seed", "repeats", "config_files"}
 _Interval = Annotated[str, BeforeValidator(str), Field(pattern=r"^([\[(].+,.+[\])]|None)$")]
 
 
@@ -39,6 +39,7 @@ class RunSettings(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     split_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     use_gpu: Annotated[bool, Field(strict=True)]
+    repeats: Annotated[bool, Field(strict=True)] = False
     epochs: Annotated[int, Field(ge=0, strict=True)]
     train_batch_size: Annotated[int, Field(gt=0, strict=True)]
     eval_batch_size: PositiveInt

@@ -193,7 +193,8 @@ def _layered_settings(config: Config) -> dict[str, Any]:
     if settings["learner"] == defaults["learner"] == "auto":  # the papers' rates are for SGD
         meant_for_sgd = settings["learning_rate"] != "auto" or "momentum" in given
         settings["learner"] = "sgd" if meant_for_sgd else "adam"
-    RunSettings.read(settings)
+    if RunSettings.read(settings).repeats:
+        settings["repeatable"] = True
     settle_metrics(settings, chosen_by_user="valid_metric" in given)
     if issubclass(model_class, GraphRecommender):
         model_class.settings_class.read(settings)

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..data import splitting
 from ..data.interactions import Interactions
-from ..data.splitting import TEST, TIME_PROTOCOLS, TRAIN, VALID
+from ..data.splitting import TEST, TRAIN, VALID
 from ..linalg.svd import Factors
 from ..models.base import interactions_of
 from .loading import LoadedDataset
@@ -106,10 +106,8 @@ class InteractionDataset(LoadedDataset):
 
     def with_validation(self) -> tuple[Self, Self]:
         """Return these rows less those that the protocol validates on, and those."""
-        protocol = self.config["protocol"]
-        held = splitting.validation_rows(self.rows, protocol, split_seed(self.config))
-        if protocol in TIME_PROTOCOLS:  # only users with a history are scored
-            held &= torch.isin(self.rows.users[held], self.rows.users[~held]).any()
+        protocol, seed = self.config["protocol"], split_seed(self.config)
+        held = splitting.validation_rows(self.rows, protocol, seed, self.config["repeatable"])
         train, valid = self.take(~held), self.take(held)
         valid.earlier, valid.drawn_from = [train], self
         return train, valid

@@ -11,9 +11,10 @@ from recbole.data.dataset import Dataset
 from recbole.utils import FeatureSource, FeatureType
 from torch import Tensor
 
+from ..data.catalogue import Catalogue
 from ..data.interactions import Interactions, Keep, padded_ids
 from ..data.named import fetch_dataset
-from ..data.reader import read_atomic
+from ..data.reader import catalogue_of, read_atomic
 from ..data.splitting import TEST, TIME_PROTOCOLS, TRAIN, VALID
 
 # Columns that travel with the rows through RecBole's filters, out of reach of its rescaling.
@@ -115,7 +116,8 @@ class LoadedDataset(Dataset):
             torch.from_numpy(items.codes + np.int64(1)).long(),
             padded_ids(users.categories.tolist()),
             padded_ids(items.categories.tolist()),
-            *(_tensor(frame.get(name)) for name in (_TIMES, _VALUES)),
+            _tensor(frame.get(_TIMES)),
+            _tensor(frame.get(_VALUES)),
         )
 
     def _filter_nan_user_or_item(self) -> None:
@@ -186,6 +188,7 @@ class LoadedDataset(Dataset):
         self.field2token_id[field] = dict(zip(ids, range(len(ids)), strict=True))
 
     def _remap_ID_all(self) -> None:
+        catalogue = self._catalogue()  # while its cells are still text
         super()._remap_ID_all()
         frame, fields = self.inter_feat, (self.uid_field, self.iid_field)
         users, items = (torch.from_numpy(frame[f].to_numpy(np.int64)) for f in fields)
@@ -193,7 +196,17 @@ class LoadedDataset(Dataset):
         self.fixed_parts, times, values = (
             _tensor(frame.pop(name)) if name in frame else None for name in (_PART, _TIMES, _VALUES)
         )
-        self.viewed = Interactions(users, items, user_ids, item_ids, times, values)
+        self.viewed = Interactions(
+            users, items, user_ids, item_ids, times, values, catalogue=catalogue
+        )
+
+    def _catalogue(self) -> Catalogue | None:
+        """Return the loaded columns of the `.item` file, for a model that reads them."""
+        if self.item_feat is None or not getattr(self.config.model_class, "reads_events", False):
+            return None
+        columns = dict(self.item_feat.items())
+        ids = columns.pop(self.iid_field).to_numpy()
+        return catalogue_of(ids, columns) if columns else None
 
     def _fill_nan(self) -> None:
         with (

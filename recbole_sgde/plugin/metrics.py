@@ -15,6 +15,7 @@ from recbole.evaluator.register import metric_information, metric_types, metrics
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..data.feedback import hidden_rows
 from ..data.interactions import Interactions
 from ..distributed.group import current_group
 from .repairs import data_struct
@@ -89,18 +90,22 @@ class ListMetrics:
     ) -> None:
         self.config, self.group, self.k = config, current_group(), max(config["topk"])
         self.n_items, self.counted, self.whom = known.shape[1], known.items, whom
-        seen, relevant = (
-            rows.shard(self.group.rank, self.group.size).to_csr(config["device"])
+        self.knowable = (
+            known.described_items().index_fill_(0, known.items, True).to(config["device"])
+        )
+        known, held_out = (
+            rows.shard(self.group.rank, self.group.size)
             for rows in (replace(known, user_ids=held_out.user_ids), held_out)
         )
+        seen = hidden_rows(known, config["repeatable"]).to_csr(config["device"])
+        relevant = held_out.to_csr(config["device"])
         is_scored = relevant.lengths > 0
         if whom != "all":
-            is_scored &= (seen.lengths > 0) == (whom == "returning")
+            has_rows = known.users.bincount(minlength=len(is_scored)).to(config["device"]) > 0
+            is_scored &= has_rows == (whom == "returning")
         self.users = is_scored.nonzero().squeeze(1)
         self.n_users = sum(self.group.all_gather_object(len(self.users)))
         self.relevant, self.seen = relevant[self.users], seen[self.users]
-        if config["repeatable"]:
-            self.seen = self.seen.where(self.seen.indices < 0)
         self.items = self.hits = torch.empty(0)
 
     def score(self, items: Tensor) -> Metrics:
@@ -109,9 +114,7 @@ class ListMetrics:
         rows = torch.arange(len(items), device=items.device)[:, None]
         self.hits = self.relevant.contains(rows, self.items)
         if self.whom != "all":  # an item that no model could know is a miss, even if listed
-            self.hits &= (
-                self.counted.bincount(minlength=self.n_items).to(rows.device)[self.items] > 0
-            )
+            self.hits &= self.knowable[self.items]
         outcomes = torch.cat([self.hits.int(), self.relevant.lengths.int()[:, None]], dim=1).cpu()
         entries: dict[str, object] = {}
         if "rec.items" in _needs(self.config):  # coverage is no mean, so all lists must meet

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 from torch import Tensor
 
 from ..data.interactions import Interactions
+from ..linalg.limits import Allowed
 from ..linalg.sparse import Csr
 
 Ranked = tuple[Tensor, Tensor]
@@ -23,14 +24,14 @@ class Scorer(ABC):
     subclasses: ClassVar[dict[str, type["Scorer"]]] = {}
     """By name, which is how a saved file finds its class."""
     graph: Csr
-    """The users x items matrix that it was fitted on."""
+    """The users x items matrix of the likes that it was fitted on."""
 
     def __init_subclass__(cls) -> None:
         Scorer.subclasses[cls.__name__] = cls
 
     @abstractmethod
     def rank(
-        self, users: Tensor, k: int, exclude: Csr | None = None, allowed: Tensor | None = None
+        self, users: Tensor, k: int, exclude: Csr | None = None, allowed: Allowed = None
     ) -> Ranked:
         """Rank items for known users.
 
@@ -38,7 +39,7 @@ class Scorer(ABC):
             users: (n,) codes, on the scorer's device.
             k: The length of each list.
             exclude: (n, items), the entries never to return.
-            allowed: (items,) mask of the items that may be returned. None allows all.
+            allowed: Those that may be returned.
         """
 
     @abstractmethod
@@ -47,13 +48,13 @@ class Scorer(ABC):
         histories: Interactions,
         k: int,
         exclude: Csr | None = None,
-        allowed: Tensor | None = None,
+        allowed: Allowed = None,
     ) -> Ranked:
         """As `rank`, for each user code of `histories`: people known only by their rows."""
 
     @abstractmethod
-    def contributions(self, user: int, item: int) -> Tensor:
-        """Return what each entry in the user's row of `graph` adds to the score of `item`."""
+    def contributions(self, user: int, item: int) -> tuple[Tensor, Tensor]:
+        """Return items that the user likes, and what each adds to the score of `item`."""
 
     @abstractmethod
     def similarity_vectors(self) -> Tensor:

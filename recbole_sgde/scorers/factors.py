@@ -8,8 +8,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from ..data.feedback import likes
 from ..data.interactions import Interactions
 from ..linalg.graph import degree_scale, fold_in
+from ..linalg.limits import Allowed
 from ..linalg.ranking import ItemIndex
 from ..linalg.sampling import FIRST_ITEM
 from ..linalg.sparse import Csr
@@ -36,24 +38,25 @@ class FactorScorer(Scorer):
     alpha: float
 
     def rank(
-        self, users: Tensor, k: int, exclude: Csr | None = None, allowed: Tensor | None = None
+        self, users: Tensor, k: int, exclude: Csr | None = None, allowed: Allowed = None
     ) -> Ranked:
-        return self._index(allowed).search(self.user_vectors.index_select(0, users), k, exclude)
+        return self._index.search(self.user_vectors.index_select(0, users), k, exclude, allowed)
 
     def rank_histories(
         self,
         histories: Interactions,
         k: int,
         exclude: Csr | None = None,
-        allowed: Tensor | None = None,
+        allowed: Allowed = None,
     ) -> Ranked:
-        vectors = fold_in(histories.to_csr(self.graph.device), self.messages, self.alpha)
-        return self._index(allowed).search(vectors, k, exclude)
+        vectors = fold_in(likes(histories).to_csr(self.graph.device), self.messages, self.alpha)
+        return self._index.search(vectors, k, exclude, allowed)
 
-    def contributions(self, user: int, item: int) -> Tensor:
+    def contributions(self, user: int, item: int) -> tuple[Tensor, Tensor]:
         history = self.graph.row_range(user, user + 1)
         shares = self.messages[history.indices] @ self.item_vectors[item]
-        return shares * history.values * degree_scale(history.values.sum(), self.alpha)
+        shares *= history.values * degree_scale(history.values.sum(), self.alpha)
+        return history.indices, shares
 
     def similarity_vectors(self) -> Tensor:
         return self.item_vectors
@@ -79,13 +82,10 @@ class FactorScorer(Scorer):
         graph = rows.to_csr(weights.device).with_values(weights)
         return cls(graph, *vectors, float(arrays["alpha"]))
 
-    def _index(self, allowed: Tensor | None) -> ItemIndex:
-        return self._full_index if allowed is None else ItemIndex(self.item_vectors, allowed)
-
     @cached_property
-    def _full_index(self) -> ItemIndex:
-        codes = torch.arange(len(self.item_vectors), device=self.item_vectors.device)
-        return ItemIndex(self.item_vectors, codes >= FIRST_ITEM)
+    def _index(self) -> ItemIndex:
+        codes = torch.arange(FIRST_ITEM, len(self.item_vectors), device=self.item_vectors.device)
+        return ItemIndex(self.item_vectors, codes)
 
 
 def _above_noise(vectors: Tensor) -> Tensor:

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from ..data.feedback import hidden_rows, likes
 from ..data.files import FilePath
 from ..data.interactions import FINER_UNITS_FROM
 from ..linalg.devices import chosen_device
-from ..linalg.ranking import NO_ITEM, ItemIndex
+from ..linalg.limits import Allowed, Limits
 from ..linalg.sparse import Csr
 from ..scorers.base import Ranked
 from ..scorers.factors import FactorScorer
 from ..scorers.popularity import popular_where
+from ..scorers.similarity import Similarity
 from . import saved
-from .histories import read_histories
+from .caps import Lists
+from .histories import read_histories, some_sessions
 from .ids import Id, IdIndex, Ids
+from .rules import ListOptions, Options, RuleReader
 
 if TYPE_CHECKING:
     from ..data.reader import Source
@@ -36,7 +40,8 @@ class Recommender:
     Attributes:
         quality: Metrics on held-out rows: the model's first, then the baselines'.
         protocol: Which rows were held out: "future", "next-item", or "none" for random ones.
-        summary: How many rows were read, merged and left out.
+        summary: How many rows were read, merged, left out and disliked.
+        repeats: Whether a list may hold items that its user has, unless the call says.
 
     >>> import pandas as pd
     >>> table = pd.DataFrame({"user": list("aabbbc"), "item": list("xyxyzx")})
@@ -48,12 +53,12 @@ class Recommender:
         self.quality, self.protocol, self.summary = fitted.quality, fitted.protocol, fitted.summary
         self._fitted, self._scorer = fitted, fitted.scorer
         self._device = fitted.scorer.graph.device
-        is_same = fitted.seen is fitted.rows
-        self._seen = self._scorer.graph if is_same else fitted.seen.to_csr(self._device)
+        self.repeats = fitted.repeats
         self._users = IdIndex("user", fitted.rows.user_ids)
         self._items = IdIndex("item", fitted.rows.item_ids)
-        covered_users, self._covered_items = self._scorer.coverage()
-        self._uncovered_users = ~covered_users.cpu().numpy()
+        self._rules = RuleReader(self._items, fitted.rows.catalogue, self._device)
+        covered_users, self._covered_items = (m.cpu().numpy() for m in self._scorer.coverage())
+        self._uncovered_users = ~covered_users
 
     @classmethod
     def fit(
@@ -66,9 +71,15 @@ class Recommender:
                 table, a DuckDB relation, or a SciPy sparse matrix.
             model: One of this package's models, or a subclass of one.
             progress: Whether to show the epochs on a terminal.
-            **options: `protocol` ("future", "next-item" or "none"; by default "future" where
-                there are times), how to read the table, such as `user_column`, and the model's
+            **options: These; how to read the table, such as `user_column`; and the model's
                 settings, such as `seed` or `use_gpu`.
+
+                - `items`: A table of the items' attributes, those without a row too.
+                - `items_options`: How to read that, such as `{"item_column": "code"}`.
+                - `protocol`: "future" (the default where there are times), "next-item" or "none".
+                - `repeats`: Whether items that a user has may come again.
+                - `min_rating`: A rating below it is seen, but not liked.
+                - `success_event`: The kind of event that lists should lead to.
         """
         from ..experiments.fitting import fit_table
 
@@ -109,8 +120,8 @@ class Recommender:
         """Return metrics in the form of `quality`, on rows that came after the fit.
 
         Args:
-            data: A table, as for `fit`. Pairs that the model has seen are left out, and an item
-                that it does not know is a miss.
+            data: A table, as for `fit`. Dislikes are left out, and so are pairs that the model has
+                seen, unless it ranks repeats. An item that it does not know is a miss.
             **options: How to read the table.
         """
         from ..experiments.fitting import evaluate_table
@@ -127,28 +138,33 @@ class Recommender:
         """The ids of all items."""
         return self._items.texts[1:].tolist()
 
+    @property
+    def attributes(self) -> list[str]:
+        """The names of the catalogue's columns, but for its vectors."""
+        catalogue = self._fitted.rows.catalogue
+        return list(catalogue.cells) if catalogue else []
+
     def recommend(
         self,
         users: Ids | None = None,
         k: int = 10,
         *,
-        allow: Ids | None = None,
-        deny: Ids | None = None,
         unknown: Unknown = "error",
+        **rules: Unpack[ListOptions],
     ) -> pd.DataFrame:
-        """Return up to k items that each user does not have.
+        """Return up to k items for each user.
 
         Args:
             users: One id or several. None means all users.
             k: The length of each list.
-            allow: Recommend only these items.
-            deny: Never recommend these items.
             unknown: Whether an unknown user is an error, is skipped, or gets trending items.
+            **rules: `allow`, `deny`, `where`, `max_per`, `repeats` and `attributes`: see
+                `ListOptions`.
 
         Returns:
             Columns user, item, score and rank.
         """
-        frames = list(self.recommend_in_chunks(users, k, allow=allow, deny=deny, unknown=unknown))
+        frames = list(self.recommend_in_chunks(users, k, unknown=unknown, **rules))
         return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
     def recommend_in_chunks(
@@ -156,82 +172,94 @@ class Recommender:
         users: Ids | None = None,
         k: int = 10,
         *,
-        allow: Ids | None = None,
-        deny: Ids | None = None,
         unknown: Unknown = "error",
+        **rules: Unpack[ListOptions],
     ) -> Iterator[pd.DataFrame]:
         """Yield the rows of `recommend`, which has the same arguments, a million at a time."""
-        k, allowed = self._capped(k), self._allowed(allow, deny)
         if unknown not in ("error", "skip", "popular"):
             raise ValueError(f"unknown is error, skip or popular, not {unknown!r}")
-        if users is None:
-            names, codes = self._users.texts[1:], np.arange(1, len(self._users.texts))
-        else:
-            names, codes = (self._users.require if unknown == "error" else self._users.look_up)(
-                users
-            )
+        names, codes = self._users.select(users, strict=unknown == "error")
+        k, read = self._capped(k), self._rules.read(rules, names, self._users)
         if unknown == "skip":
             names, codes = names[codes > 0], codes[codes > 0]
+        hidden = self._disliked if self._repeats(rules) else self._seen
         step = max(1, ROWS_AT_ONCE // k)
         for at in range(0, max(len(codes), 1), step):
-            ranked = self._rank(codes[at : at + step], k, allowed)
-            yield self._frame(ranked, user=names[at : at + step])
+            some, owners = codes[at : at + step], names[at : at + step]
+            lists = read.apply(partial(self._rank, some), owners, hidden[self._tensor(some)], k)
+            yield self._frame(lists, read.attributes, user=owners)
 
-    def recommend_for(
-        self,
-        history: Ids | Source,
-        k: int = 10,
-        *,
-        allow: Ids | None = None,
-        deny: Ids | None = None,
-        **options: Any,
-    ) -> pd.DataFrame:
+    def recommend_for(self, history: Ids | Source, k: int = 10, **options: Any) -> pd.DataFrame:
         """Return up to k items for someone new, or for each of several sessions.
 
         Args:
             history: Item ids, oldest first. Or a table, or a `Path` to one, with a column for the
-                session or user, the item and optionally the time. Unknown items are ignored with
-                a warning, and an empty history gets trending items.
-            k, allow, deny: As for `recommend`.
-            **options: How to read a table.
+                session or user, the item, and any others that `fit` reads. Unknown items are
+                ignored with a warning, and an empty history gets trending items.
+            k: The length of each list.
+            **options: The rules of `recommend`, and how to read a table.
 
         Returns:
             Columns item, score and rank; for a table of sessions, after a column user.
         """
-        k, allowed = self._capped(k), self._allowed(allow, deny)
-        histories, names = read_histories(history, self._items, self._time_unit, options)
-        seen = histories.to_csr(self._device)
-        uncovered = seen.where(self._covered_items[seen.indices]).lengths == 0
-        ranked = self._scorer.rank_histories(histories, k, seen, allowed)
-        ranked = popular_where(uncovered, ranked, self._fitted.trending, seen, allowed)
-        return self._frame(ranked, **({} if names is None else {"user": names}))
+        rules: Any = {key: options.pop(key) for key in ListOptions.__annotations__ & options.keys()}
+        fitted, k = self._fitted, self._capped(k)
+        histories, names = read_histories(
+            history, fitted.rows, self._items, self._time_unit, options
+        )
+        read = self._rules.read(rules, histories.user_ids)
+        hidden = hidden_rows(histories, self._repeats(rules)).to_csr(self._device)
+        liked = likes(histories)
+        placed = liked.users.numpy()[self._covered_items[liked.items.numpy()]]
+        uncovered = np.bincount(placed, minlength=histories.shape[0]) == 0
 
-    def similar_items(self, items: Ids, k: int = 10) -> pd.DataFrame:
+        def rank(rows: np.ndarray, k: int, exclude: Csr, allowed: Allowed) -> Ranked:
+            ranked = self._scorer.rank_histories(
+                some_sessions(histories, rows), k, exclude, allowed
+            )
+            return self._trending_where(uncovered[rows], ranked, exclude, allowed)
+
+        lists = read.apply(rank, histories.user_ids, hidden, k)
+        return self._frame(lists, read.attributes, **({} if names is None else {"user": names}))
+
+    def similar_items(
+        self, items: Ids | None = None, k: int = 10, **rules: Unpack[Options]
+    ) -> pd.DataFrame:
         """Return up to k items like each of `items`: none for one that the model cannot place.
 
+        Args:
+            items: One id or several. None means all items.
+            k: The length of each list.
+            **rules: As for `recommend`, but for `repeats`.
+
         Returns:
-            Columns query, item, score and rank. The score is a cosine.
+            Columns query, item, score and rank. The score is a cosine, lowered for an item with
+            fewer users than the square root of the query's.
         """
-        names, codes = self._items.require(items)
-        queries = self._tensor(codes)
-        rows = torch.arange(len(queries), device=self._device)
-        themselves = Csr.from_pairs(rows, queries, (len(queries), self._seen.n_columns))
-        directions, index = self._directions
-        scores, found = index.search(directions[queries], self._capped(k), themselves)
-        found = found.masked_fill(~self._covered_items[queries, None], NO_ITEM)
-        return self._frame((scores, found), query=names)
+        if "repeats" in rules:
+            raise TypeError("similar_items takes no argument repeats")
+        names, codes = self._items.select(items, strict=True)
+        read, queries = self._rules.read(rules, names, self._items), self._tensor(codes)
+        rows = torch.arange(len(queries) + 1, device=self._device)
+        themselves = Csr(rows, queries, rows[1:].float(), len(self._items.texts))
+
+        def rank(rows: np.ndarray, k: int, exclude: Csr, allowed: Allowed) -> Ranked:
+            return self._similarity.rank(self._tensor(codes[rows]), k, Limits(exclude, allowed))
+
+        lists = read.apply(rank, names, themselves, self._capped(k))
+        return self._frame(lists, read.attributes, query=names)
 
     def explain(self, user: Id, item: Id, k: int = 10) -> pd.DataFrame:
-        """Return up to k of `user`'s items that most raise the score of `item`.
+        """Return up to k of the items that `user` likes which most raise the score of `item`.
 
         Returns:
             Columns item, contribution and rank.
         """
         (row,), (target,) = self._users.require(user)[1].tolist(), self._items.require(item)[1]
-        history = self._scorer.graph.row_range(row, row + 1)
-        length = 0 if self._uncovered_users[row] else min(self._capped(k), history.nnz)
-        shares, places = self._scorer.contributions(row, int(target)).topk(length)
-        frame = self._frame((shares[None], history.indices[places][None]))
+        items, shares = self._scorer.contributions(row, int(target))
+        length = min(self._capped(k), 0 if self._uncovered_users[row] else len(items))
+        shares, places = shares.topk(length)
+        frame = self._frame((shares[None].cpu().numpy(), items[places][None].cpu().numpy()), {})
         return frame.rename(columns={"score": "contribution"})
 
     def user_vectors(self) -> pd.DataFrame:
@@ -246,37 +274,43 @@ class Recommender:
         sizes = f"{len(self._users.texts) - 1:,} users, {len(self._items.texts) - 1:,} items"
         return f"<Recommender {self._fitted.model}: {sizes}; held-out quality {self.quality}>"
 
-    def _rank(self, codes: np.ndarray, k: int, allowed: Tensor | None) -> Ranked:
-        users, uncovered = self._tensor(codes), self._uncovered_users[codes]
-        seen = self._seen[users]
-        ranked = self._scorer.rank(users, k, seen, allowed)
+    def _rank(
+        self, codes: np.ndarray, rows: np.ndarray, k: int, exclude: Csr, allowed: Allowed
+    ) -> Ranked:
+        ranked = self._scorer.rank(self._tensor(codes[rows]), k, exclude, allowed)
+        return self._trending_where(self._uncovered_users[codes[rows]], ranked, exclude, allowed)
+
+    def _trending_where(
+        self, uncovered: np.ndarray, ranked: Ranked, exclude: Csr, allowed: Allowed
+    ) -> Ranked:
         if not uncovered.any():
             return ranked
-        return popular_where(self._tensor(uncovered), ranked, self._fitted.trending, seen, allowed)
+        return popular_where(
+            self._tensor(uncovered), ranked, self._fitted.trending, exclude, allowed
+        )
 
-    def _frame(self, ranked: Ranked, **owners: np.ndarray) -> pd.DataFrame:
-        scores, codes = (part.cpu().numpy() for part in ranked)
+    def _frame(
+        self, lists: Lists, attributes: Mapping[str, np.ndarray], **owners: np.ndarray
+    ) -> pd.DataFrame:
+        scores, codes = lists
         rows, places = np.nonzero(codes > 0)
-        columns = {name: texts[rows] for name, texts in owners.items()}
-        columns["item"] = self._items.texts[codes[rows, places]]
-        columns["score"] = scores[rows, places]
+        columns, items = {name: texts[rows] for name, texts in owners.items()}, codes[rows, places]
+        columns |= {"item": self._items.texts[items], "score": scores[rows, places]}
         columns["rank"] = places + 1
+        for name, cells in attributes.items():
+            columns[f"item_{name}" if name in columns else name] = cells[items]
         return pd.DataFrame(columns, pd.RangeIndex(len(rows)), copy=False)
 
-    def _allowed(self, allow: Ids | None, deny: Ids | None) -> Tensor | None:
-        if allow is None and deny is None:
-            return None
-        allowed = np.full(self._seen.n_columns, allow is None)
-        for name, listed, verdict in (("allow", allow, True), ("deny", deny, False)):
-            if listed is not None:
-                allowed[self._items.require_any(listed, name)[1]] = verdict
-        allowed[0] = False
-        return self._tensor(allowed)
+    def _repeats(self, rules: ListOptions) -> bool:
+        repeats = rules.get("repeats")
+        if repeats not in (None, True, False):
+            raise ValueError(f"repeats is True or False, not {repeats!r}")
+        return self.repeats if repeats is None else repeats
 
     def _capped(self, k: int) -> int:
         if not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"k must be a positive integer, not {k!r}")
-        return min(int(k), self._seen.n_columns - 1)
+        return min(int(k), len(self._items.texts) - 1)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
@@ -288,9 +322,17 @@ class Recommender:
         return 1000.0 ** sum(latest >= start for start in FINER_UNITS_FROM)
 
     @cached_property
-    def _directions(self) -> tuple[Tensor, ItemIndex]:
-        directions = torch.nn.functional.normalize(self._scorer.similarity_vectors())
-        return directions, ItemIndex(directions, self._covered_items)
+    def _seen(self) -> Csr:
+        seen, graph = self._fitted.seen, self._scorer.graph
+        return graph if len(seen) == graph.nnz else seen.to_csr(self._device)
+
+    @cached_property
+    def _disliked(self) -> Csr:
+        return hidden_rows(self._fitted.seen, repeats=True).to_csr(self._device)
+
+    @cached_property
+    def _similarity(self) -> Similarity:
+        return Similarity.of(self._scorer)
 
     def _factors(self) -> FactorScorer:
         if not isinstance(self._scorer, FactorScorer):

@@ -3,16 +3,18 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ..autosgde.scorer import AutoScorer  # noqa: F401  (a file may name it)
+from ..data.catalogue import Catalogue
 from ..data.files import FilePath, replacing, resolved
-from ..data.interactions import Interactions, padded_ids
+from ..data.interactions import COLUMNS, Feedback, Interactions, padded_ids
 from ..data.summary import Summary
 from ..errors import UnknownName
 from ..scorers.base import Scorer
@@ -20,6 +22,7 @@ from ..scorers.factors import FactorScorer  # noqa: F401
 
 FORMAT = "recbole-sgde"
 VERSION = 3
+_PLAIN = ("model", "settings", "protocol", "quality")
 Quality = dict[str, dict[str, float]]
 
 
@@ -30,7 +33,8 @@ class Fitted:
     Attributes:
         model, settings, protocol: What was fitted, and to predict what.
         rows: What it was fitted on.
-        seen: What each user has. After an experiment, that is more than `rows`.
+        seen: Every row, in the same codes. Most models are fitted on fewer: each like, once.
+        repeats: Whether lists may hold items that the user has.
         trending: (items,) scores for people about whom the model knows nothing.
     """
 
@@ -43,12 +47,13 @@ class Fitted:
     trending: Tensor
     quality: Quality
     summary: Summary | None
+    repeats: bool = False
 
     @classmethod
     def described(cls, description: Mapping[str, Any], **parts: Any) -> Self:
         """Return the fit that a file describes, given the parts that its tensors hold."""
         summary = description["summary"] and Summary(**description["summary"])
-        named = {key: description[key] for key in ("model", "settings", "protocol", "quality")}
+        named = {key: description[key] for key in _PLAIN}
         return cls(**named, summary=summary, **parts)
 
 
@@ -58,17 +63,23 @@ def save(fitted: Fitted, path: FilePath) -> None:
 
     rows, seen = fitted.rows, fitted.seen
     description = {
-        key: getattr(fitted, key) for key in ("model", "settings", "protocol", "quality")
-    }
-    description |= {
+        **{key: getattr(fitted, key) for key in (*_PLAIN, "repeats")},
         "summary": fitted.summary and asdict(fitted.summary),
         "scorer": type(fitted.scorer).__name__,
         "user_ids": rows.user_ids[1:].tolist(),
         "item_ids": rows.item_ids[1:].tolist(),
+        "event_names": rows.event_names,
+        "feedback": rows.feedback and asdict(rows.feedback),
     }
-    tensors = rows.columns | {"users": rows.users.int(), "items": rows.items.int()}
-    if seen is not rows:
-        tensors |= {"seen_users": seen.users.int(), "seen_items": seen.items.int()}
+    tensors = _columns(rows, "") | ({} if seen is rows else _columns(seen, "seen_"))
+    if catalogue := rows.catalogue:
+        description["catalogue"] = {
+            "ids": catalogue.ids[1:].tolist(),
+            "cells": {name: cells.tolist() for name, cells in catalogue.cells.items()},
+            "vectors": list(catalogue.vectors),
+        }
+        for number, vectors in enumerate(catalogue.vectors.values()):
+            tensors[f"catalogue.{number}"] = torch.from_numpy(vectors)
     tensors |= {f"scorer.{name}": array for name, array in fitted.scorer.arrays().items()}
     tensors["trending"] = fitted.trending
     # As a tensor, because safetensors caps its header and ids can be many.
@@ -87,11 +98,9 @@ def load(path: FilePath, device: torch.device) -> Fitted:
     if _checksum(arrays) != header.get("sha256"):
         raise ValueError(f"{path} is corrupt: its checksum does not match")
     description = json.loads(arrays.pop("description").numpy().tobytes())
-    ids = padded_ids(description["user_ids"]), padded_ids(description["item_ids"])
-    users, items = arrays["users"].long(), arrays["items"].long()
-    seen = rows = Interactions(users, items, *ids, arrays.get("times"), arrays.get("values"))
+    seen = rows = _rows(description, arrays)
     if "seen_users" in arrays:
-        seen = Interactions(arrays["seen_users"].long(), arrays["seen_items"].long(), *ids)
+        seen = replace(rows, **_read_columns(arrays, "seen_"))
     if int(header["version"]) < VERSION:
         from ..plugin.migrations import upgrade_file
 
@@ -101,7 +110,35 @@ def load(path: FilePath, device: torch.device) -> Fitted:
     own = {name[7:]: a.to(device) for name, a in arrays.items() if name.startswith("scorer.")}
     scorer = Scorer.subclasses[description["scorer"]].from_arrays(own, rows)
     trending = arrays["trending"].to(device)
-    return Fitted.described(description, scorer=scorer, rows=rows, seen=seen, trending=trending)
+    parts = {"scorer": scorer, "rows": rows, "seen": seen, "trending": trending}
+    return Fitted.described(description, repeats=description["repeats"], **parts)
+
+
+def _columns(rows: Interactions, prefix: str) -> dict[str, Tensor]:
+    narrow = rows.columns | {"users": rows.users.int(), "items": rows.items.int()}
+    return {prefix + name: column for name, column in narrow.items()}
+
+
+def _read_columns(arrays: Mapping[str, Tensor], prefix: str) -> dict[str, Any]:
+    codes = {name: arrays[prefix + name].long() for name in ("users", "items")}
+    return {name: arrays.get(prefix + name) for name in COLUMNS} | codes
+
+
+def _rows(description: Mapping[str, Any], arrays: Mapping[str, Tensor]) -> Interactions:
+    if catalogue := description.get("catalogue"):
+        cells = {name: np.array(texts, dtype=object) for name, texts in catalogue["cells"].items()}
+        names = enumerate(catalogue["vectors"])
+        vectors = {name: arrays[f"catalogue.{number}"].numpy() for number, name in names}
+        catalogue = Catalogue(padded_ids(catalogue["ids"]), cells, vectors)
+    feedback = description.get("feedback")
+    return Interactions(
+        **_read_columns(arrays, ""),
+        user_ids=padded_ids(description["user_ids"]),
+        item_ids=padded_ids(description["item_ids"]),
+        event_names=tuple(description.get("event_names", [""])),
+        catalogue=catalogue,
+        feedback=feedback and Feedback(**feedback),
+    )
 
 
 def read_file(

@@ -5,7 +5,17 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from .roles import REQUIRED, Choices, Layout, candidates, from_names, is_position, show
+from .roles import (
+    ATTRIBUTES,
+    REQUIRED,
+    Choices,
+    Layout,
+    candidates,
+    from_names,
+    id_choice,
+    is_position,
+    show,
+)
 from .values import BLANKS
 
 Rows = Sequence[Sequence[str]]
@@ -59,6 +69,9 @@ def _roles_named(row: Sequence[str], choices: Choices) -> int:
     """Count the roles that a row names. A single such word may be data, as in `2,Time`."""
     if len(row) < 2 or not any(map(str.isalpha, "".join(row)[:200])):
         return 0
+    if ATTRIBUTES in choices:  # a catalogue's only role is the id
+        choice = id_choice(row, choices)
+        return min(1, len(candidates("item", None if is_position(choice) else choice, row)))
     count = sum(
         bool(candidates(role, None if is_position(choice) else choice, row))
         for role, choice in choices.items()
@@ -93,7 +106,10 @@ def _mostly(pattern: str, rows: Rows, at: int) -> bool:
 def _by_position(rows: Rows, choices: Choices, told: bool) -> Layout:
     """Give roles to the columns of a file without a header, as far as their cells bear it out."""
     width = max(at + 1 for row in rows for at, cell in enumerate(row) if cell)
+    names = [f"column {at + 1}" for at in range(width)]
     pair = [role for role in choices if role in REQUIRED]
+    if ATTRIBUTES in choices:
+        return from_names(names, {**choices, "item": choices["item"] or 1})
     given = {int(str(choice)) for choice in choices.values() if is_position(choice)}
     usual: dict[str, int] = {}
     if not all(choices[role] for role in pair):
@@ -107,7 +123,7 @@ def _by_position(rows: Rows, choices: Choices, told: bool) -> Layout:
             if position > 2 and position not in given and _mostly(pattern, rows, position - 1):
                 usual[role] = position
     chosen = {role: choice or usual.get(role) for role, choice in choices.items()}
-    return from_names([f"column {at + 1}" for at in range(width)], chosen)
+    return from_names(names, chosen)
 
 
 def _like_movielens(rows: Rows, width: int, choices: Choices) -> bool:
@@ -127,7 +143,7 @@ def _like_movielens(rows: Rows, width: int, choices: Choices) -> bool:
 
 
 def _ambiguous(first: Sequence[str], choices: Choices, cause: str) -> ValueError:
-    flags = ", ".join(f"--{role}_column" for role in choices)
+    flags = ", ".join(f"--{role}_column" for role in list(choices)[:4] if role != ATTRIBUTES)
     lists = "; if a line is a user and all their items, --adjacency=True" * ("user" in choices)
     return ValueError(
         f"{cause}: the first row is {show(first)}. Give positions from 1 as {flags}, "

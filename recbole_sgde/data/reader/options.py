@@ -12,7 +12,8 @@ class ReadOptions:
 
     Attributes:
         user_column, item_column: A name, or a position from 1.
-        rating_column, time_column: Likewise; "none" ignores the column.
+        rating_column, time_column, quantity_column, event_column: Likewise; "none" ignores the
+            column.
         header: Whether a delimited file has a header.
         separator: What stands between its cells.
         encoding: That of a text file, if not UTF-8.
@@ -26,6 +27,8 @@ class ReadOptions:
     item_column: str | int | None = None
     rating_column: str | int | None = None
     time_column: str | int | None = None
+    quantity_column: str | int | None = None
+    event_column: str | int | None = None
     header: bool | None = None
     separator: str | None = None
     encoding: str | None = None

@@ -9,12 +9,15 @@ Choices = Mapping[str, str | int | None]
 """For each role that is wanted: a column's name, its position from 1, "none", or None to find."""
 
 REQUIRED = ("user", "item", "title")
+ATTRIBUTES = "attributes"
+"""Among choices, it asks for every other column too. Its value is a likely name of the items'."""
+_SECONDARY = ("quantity", "event")  # a table is usable without them, so a guess is never refused
 _USERS = "user|customer|visitor|reviewer|member|client|account"
 _ITEMS = "item|movie|product|book|song|track|artist|article|game|business|anime|video"
 _EVENTS = "event|review|rating|invoice|order|purchase|transaction"
 # Patterns of names in lower case without punctuation, the surest first.
 _NAMES = {
-    "user": (f"({_USERS})idx?|uid", f"({_USERS})", f"({_USERS})name", "session(?:id)?"),
+    "user": (f"({_USERS})idx?|uid", f"({_USERS})", f"({_USERS})name", "session(?:id)?", "query"),
     "item": (
         f"({_ITEMS})idx?|iid|isbn|asin|sku|stockcode",
         f"({_ITEMS})",
@@ -27,6 +30,12 @@ _NAMES = {
         "time|datetime|date|createdat|eventtime|reviewtime",
         f"(?:{_EVENTS})(?:date|time|datetime|timestamp)|tdat",
     ),
+    "quantity": (
+        "quantity|qty|units",
+        "plays|playcount|listencount|hours|hoursplayed|playtime|playtimeforever",
+        "count",
+    ),
+    "event": ("event|eventtype|eventname", "(?:action|behaviou?r|interaction|activity)(?:type)?"),
     "title": ("title|booktitle|movietitle", "name|productname|itemname"),
 }
 
@@ -92,11 +101,16 @@ def from_names(names: Sequence[str], choices: Choices) -> Layout:
     Raises:
         ValueError: If no column fits a required or chosen role, or several fit one role.
     """
-    positions = {}
+    if ATTRIBUTES in choices:
+        return _with_attributes(names, choices)
+    positions: dict[str, int] = {}
     for role, choice in choices.items():
         if str(choice).lower() == "none" and choice is not None and role not in REQUIRED:
             continue
         found = candidates(role, choice, names)
+        if choice is None and role in _SECONDARY:
+            taken = {*positions.values(), *_chosen_positions(names, choices)}
+            found = [at for at in found if at not in taken][:1]
         if not found and is_position(choice) and 0 < int(str(choice)) <= len(names):
             found = [int(str(choice)) - 1]
         endings = {_plain(names[at])[-4:]: at for at in found}
@@ -112,4 +126,27 @@ def from_names(names: Sequence[str], choices: Choices) -> Layout:
             )
     if len(set(positions.values())) < len(positions):
         raise ValueError(f"one of the columns {show(names)} is given two roles")
+    return Layout(list(names), positions)
+
+
+def _chosen_positions(names: Sequence[str], choices: Choices) -> list[int]:
+    given = {role: choice for role, choice in choices.items() if choice is not None}
+    return [at for role, choice in given.items() for at in candidates(role, choice, names)]
+
+
+def id_choice(names: Sequence[str], choices: Choices) -> str | int | None:
+    """Return the choice for a catalogue's ids: the user's, or a likely name that it has."""
+    has_sure_name = any(re.fullmatch(_NAMES["item"][0], _plain(name)) for name in names)
+    likely = (choices[ATTRIBUTES], None if has_sure_name else "id")
+    return choices["item"] or next((n for n in likely if n and candidates("item", n, names)), None)
+
+
+def _with_attributes(names: Sequence[str], choices: Choices) -> Layout:
+    """Give the ids their column, and each other column with a name a role of its own."""
+    positions = from_names(names, {"item": id_choice(names, choices)}).positions
+    for at, name in enumerate(names):
+        if at != positions["item"] and name and not re.match(r"Unnamed: \d|__index_level", name):
+            role = f"x{name.encode().hex()}"  # safe in SQL, and the same in every file
+            if positions.setdefault(role, at) != at:
+                raise ValueError(f"two of its columns are called {name[:60]!r}")
     return Layout(list(names), positions)

@@ -16,11 +16,11 @@ from ..interactions import Interactions, padded_ids
 from ..summary import Summary
 from .options import ReadOptions
 from .plain import naming
-from .sources import Source, Table, load
+from .sources import Source, Table, flat, load
 from .times import parse_clock, parse_times
-from .values import distinct, parse_ratings, texts_of, whole_numbers
+from .values import distinct, parse_numbers, texts_of, whole_numbers
 
-_ROLES = ("user", "item", "rating", "time")
+_ROLES = ("user", "item", "rating", "time", "quantity", "event")
 
 
 def read_interactions(
@@ -47,11 +47,18 @@ def read_interactions(
     options = options or ReadOptions()
     table = load(source, {role: getattr(options, f"{role}_column") for role in _ROLES}, options)
     with naming(source) if isinstance(source, str | os.PathLike) else nullcontext():
+        table = flat(table)
         rows, usable, left_out = number_rows(table)
         names = dict(table.names)
         cells = {role: table.cells[role].iloc[usable] for role in names.keys() - {"user", "item"}}
-        if "rating" in cells:
-            rows = replace(rows, values=torch.from_numpy(parse_ratings(cells["rating"])))
+        values, quantities = (
+            torch.from_numpy(parse_numbers(cells[role], role)) if role in cells else None
+            for role in ("rating", "quantity")
+        )
+        rows = replace(rows, values=values, quantities=quantities)
+        if "event" in cells:
+            events, event_names = _events(cells["event"])
+            rows = replace(rows, events=events, event_names=event_names)
         if "time" in cells:
             times = parse_times(cells["time"], names["time"], options.date_format, in_seconds)
             if "clock" in cells:
@@ -68,11 +75,20 @@ def read_titles(
     path: FilePath, options: ReadOptions, title_column: str | None
 ) -> Mapping[str, str]:
     """Return the title of each item in a table that has one."""
-    table = load(path, {"item": options.item_column, "title": title_column}, options)
+    table = flat(load(path, {"item": options.item_column, "title": title_column}, options))
     known = pd.DataFrame(table.cells).dropna()
     items, titles = (texts_of(known[role].to_numpy(), table.untyped) for role in ("item", "title"))
     pairs = zip(whole_numbers(items) if table.untyped else items, titles, strict=True)
     return {item: title for item, title in pairs if item and title}
+
+
+def _events(column: pd.Series) -> tuple[torch.Tensor, tuple[str, ...]]:
+    """Return each row's code, and the names that they stand for. Code 0 is a blank."""
+    codes, values = distinct(column)
+    texts = np.array(["", *texts_of(values, strip=True)], dtype=object)
+    used = np.bincount(codes + 1, minlength=len(texts)) > 0
+    numbers, names = pd.factorize(np.where(used, texts, ""))
+    return torch.from_numpy(numbers[codes + 1]).int(), tuple(names)
 
 
 def number_rows(table: Table) -> tuple[Interactions, np.ndarray | slice, dict[str, int]]:

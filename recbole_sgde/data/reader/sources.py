@@ -4,7 +4,7 @@ import json
 import os
 from codecs import BOM_UTF8
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, get_args, runtime_checkable
 from urllib.parse import unquote
@@ -19,12 +19,12 @@ from .database import fetch, file_arguments, literal, run
 from .delimited import Delimited
 from .options import Quoting, ReadOptions
 from .plain import first_lines, naming, plain_file
-from .roles import Choices, from_names
+from .roles import ATTRIBUTES, Choices, from_names
 
 if TYPE_CHECKING:
     from .database import Cursor
 
-_LISTS = {list, tuple, set, np.ndarray, np.ma.MaskedArray}
+LISTS = {list, tuple, set, np.ndarray, np.ma.MaskedArray}
 
 
 @runtime_checkable
@@ -75,7 +75,7 @@ def load(source: Source, choices: Choices, options: ReadOptions) -> Table:
     if isinstance(source, pd.DataFrame):
         layout = from_names([str(name) for name in source.columns], choices)
         cells = {role: source.iloc[:, at] for role, at in layout.positions.items()}
-        return _flat(Table(cells, layout.chosen))
+        return Table(cells, layout.chosen)
     if hasattr(source, "collect_schema") and hasattr(source, "collect"):  # a Polars LazyFrame
         source = source.collect()
     if not isinstance(source, ArrowStream):
@@ -87,7 +87,7 @@ def load(source: Source, choices: Choices, options: ReadOptions) -> Table:
 
 
 def _numeric(options: ReadOptions) -> Collection[str]:
-    return ("rating",) if options.date_format else ("rating", "time")
+    return ("rating", "quantity", *(() if options.date_format else ("time",)))
 
 
 def _joined(parts: Sequence[Table]) -> Table:
@@ -152,7 +152,7 @@ def _load_query(query: str, choices: Choices, options: ReadOptions, stream: Any 
         cursor.execute(f"CREATE TEMP TABLE cells AS SELECT {chosen} FROM {query}")  # one pass
         return Table(fetch(cursor.table("cells"), _numeric(options)), layout.chosen)
 
-    return _flat(run(job))
+    return run(job)
 
 
 def _load_json(path: Path, choices: Choices, options: ReadOptions) -> Table:
@@ -177,24 +177,24 @@ def _load_json(path: Path, choices: Choices, options: ReadOptions) -> Table:
         texts = table.cells[role].cat
         values = json.loads(f"[{','.join(text or 'null' for text in texts.categories)}]")
         table.cells[role] = pd.Series(values, dtype=object).take(texts.codes)
-    return _flat(table)
+    return table
 
 
-def _flat(table: Table) -> Table:
+def flat(table: Table) -> Table:
     """Return a table with a row for each element of a list, and refuse other nested values."""
     cells = {role: column.reset_index(drop=True) for role, column in table.cells.items()}
     objects = [role for role in cells if cells[role].dtype.kind == "O"]
     kinds = {r: set(map(type, cells[r])) for r in objects if cells[r].dtype != "category"}
-    if lists := [role for role in kinds if kinds[role] & _LISTS]:
+    if lists := [role for role in kinds if kinds[role] & LISTS]:
         for role in lists:  # as a list, a masked array has None for its gaps
             cells[role] = cells[role].map(lambda c: c.tolist() if isinstance(c, np.ndarray) else c)
-        return _flat(Table(dict(pd.DataFrame(cells).explode(lists).items()), table.names))
+        return flat(replace(table, cells=dict(pd.DataFrame(cells).explode(lists).items())))
     if nested := [table.names[role] for role in kinds if dict in kinds[role]]:
         raise ValueError(
             f"the column {nested[0]!r} holds nested values: save a record for each row, "
             "as pandas does with to_json(orient='records', lines=True)"
         )
-    return Table(cells, table.names)
+    return replace(table, cells=cells)
 
 
 def _load_delimited(
@@ -208,6 +208,8 @@ def _load_delimited(
         return Table(cells, {"user": "column 1", "item": "the other columns"}, untyped=True)
     rows = header.split(lines[:1000], separator)
     layout, skip = header.find_layout(rows, choices, options.header)
+    if ATTRIBUTES in choices and separator == "::" and not skip and len(layout.names) == 3:
+        layout = layout._replace(names=["item", "title", "genres"])  # MovieLens' movies.dat
     file = Delimited(path, separator, len(layout.names), skip, _numeric(options))
     quotings: Sequence[Quoting] = get_args(Quoting)
     if options.quoting:

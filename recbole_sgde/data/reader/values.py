@@ -1,4 +1,4 @@
-"""Ids and ratings out of the cells that hold them."""
+"""Ids and numbers out of the cells that hold them."""
 
 import re
 from collections.abc import Sequence
@@ -50,37 +50,35 @@ def texts_of(values: np.ndarray, strip: bool) -> list[str]:
     return list(map(str.strip, texts)) if strip else texts
 
 
-def parse_ratings(column: pd.Series) -> np.ndarray:
-    """Return float32 ratings, with NaN for a blank."""
+def parse_numbers(column: pd.Series, role: str) -> np.ndarray:
+    """Return float32 ratings or quantities, with NaN for a blank."""
     if pd.api.types.is_numeric_dtype(column):
-        ratings = column.to_numpy(float, na_value=np.nan)
+        numbers = column.to_numpy(float, na_value=np.nan)
     else:
         codes, values = distinct(column)
         used = np.bincount(codes + 1, minlength=len(values) + 1)[1:] > 0
-        parsed = [
-            _rating(value) if use else np.nan for value, use in zip(values, used, strict=True)
-        ]
-        ratings = np.array([*parsed, np.nan])[codes]
-    if (huge := np.abs(ratings) > np.finfo(np.float32).max).any():
-        raise _no_rating(str(ratings[huge][0]))
-    return ratings.astype(np.float32)
+        parsed = [_number(v, role) if use else np.nan for v, use in zip(values, used, strict=True)]
+        numbers = np.array([*parsed, np.nan])[codes]
+    if (huge := np.abs(numbers) > np.finfo(np.float32).max).any():
+        raise _no_number(str(numbers[huge][0]), role)
+    return numbers.astype(np.float32)
 
 
-def _rating(cell: Any) -> float:
+def _number(cell: Any, role: str) -> float:
     text = str(cell).strip()
     if text.lower() in BLANKS:
         return np.nan
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
-        raise ValueError(f"the rating {text!r} could have a decimal or a thousands comma")
+        raise ValueError(f"the {role} {text!r} could have a decimal or a thousands comma")
     try:
         return float(
             text.replace(",", ".").replace("\N{MINUS SIGN}", "-") if isinstance(cell, str) else cell
         )
     except (TypeError, ValueError):
-        raise _no_rating(text) from None
+        raise _no_number(text, role) from None
 
 
-def _no_rating(text: str) -> ValueError:
+def _no_number(text: str, role: str) -> ValueError:
     return ValueError(
-        f"the rating {text[:60]!r} is not a number; --rating_column=none ignores ratings"
+        f"the {role} {text[:60]!r} is not a number; --{role}_column=none ignores the column"
     )

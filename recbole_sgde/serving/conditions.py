@@ -1,0 +1,75 @@
+"""`where`: the items whose attributes meet some conditions."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.catalogue import Catalogue
+from ..data.ids import id_text
+from ..errors import UnknownName
+
+Where = Mapping[str, Any]
+"""By attribute: a value, a list of values of which any will do, or `{"min": ..., "max": ...}`."""
+
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Condition(NamedTuple):
+    """An attribute has one of `values`, or if there are none, lies from `low` to `high`."""
+
+    attribute: str
+    values: tuple[str, ...] | None
+    low: float = -math.inf
+    high: float = math.inf
+
+    def matches(self, catalogue: Catalogue) -> np.ndarray:
+        """Return an (items,) mask.
+
+        Raises:
+            ValueError: For an attribute or a value that no item has.
+        """
+        numbers = catalogue.numbers(self.attribute)
+        if self.values is None:
+            if numbers is None:
+                raise ValueError(f"min and max need numbers, but {self.attribute} holds text")
+            return (numbers >= self.low) & (numbers <= self.high)
+        codes, lists = catalogue.tags(self.attribute)
+        known = {tag for tags in lists for tag in tags}
+        wanted = {tag for value in self.values for tag in self._spellings(value, known)}
+        return np.array([not wanted.isdisjoint(tags) for tags in lists])[codes]
+
+    def _spellings(self, value: str, known: set[str]) -> list[str]:
+        """Return the tags that mean a value: itself, or the same truth or number."""
+        if value.lower() in _TRUTHS and all(tag.lower() in _TRUTHS for tag in known):
+            return [tag for tag in known if _TRUTHS[tag.lower()] == _TRUTHS[value.lower()]]
+        if value in known:
+            return [value]
+        if same := [tag for tag in known if _number(tag) == _number(value)]:
+            return same
+        raise UnknownName(f"value of {self.attribute}", value, sorted(known))
+
+
+def conditions(where: Where) -> tuple[Condition, ...]:
+    """Return the conditions that all must hold."""
+    if not isinstance(where, Mapping):
+        raise ValueError('where is a dictionary, such as {"genres": "Comedy"}')
+    return tuple(_condition(name, wanted) for name, wanted in where.items())
+
+
+def _condition(name: str, wanted: Any) -> Condition:
+    if isinstance(wanted, Mapping):
+        low, high = _number(wanted.get("min", -math.inf)), _number(wanted.get("max", math.inf))
+        if not wanted or wanted.keys() - {"min", "max"} or math.isnan(low) or math.isnan(high):
+            raise ValueError(f'a range of {name} reads like {{"min": 1, "max": 5}}, not {wanted}')
+        return Condition(name, None, low, high)
+    values = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    return Condition(name, tuple(id_text(value).strip() for value in values))
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return math.nan
