@@ -89,14 +89,39 @@ def test_the_column_of_ids_is_found(text, options, names):
     assert (found.ids[1:].tolist(), list(found.cells)) == (["7", "8"], names)
 
 
+def test_the_logs_ids_choose_the_column_and_its_spelling():
+    table = pd.DataFrame({"sku": [8, 9], "id": ["007", "8"]}).set_index("id")
+    found = read_catalogue(table, None, "item", ["7", "08"])
+    assert (found.ids[1:].tolist(), found.cells["sku"][1:].tolist()) == (["7", "08"], ["8", "9"])
+
+
+def test_cells_as_r_and_pandas_write_them():
+    Path("items.csv").write_text(
+        "item,stock,region,added,size,sizes,v\n"
+        '1,TRUE,NA,2024-01-05 00:00:00,1e-05,"[7.5, 8.0]","[np.float64(0.5), nan]"\n'
+        '2,NA,EU,NA,NA,[9.5],"[0.0, 1.0]"\n'
+    )
+    found = read_catalogue("items.csv")
+    assert [cells[1:].tolist() for cells in found.cells.values()] == [
+        ["TRUE", ""],
+        ["NA", "EU"],
+        ["2024-01-05", ""],
+        ["1e-05", ""],
+        ["7.5|8", "9.5"],
+    ]
+    assert found.numbers("added")[1] == 1704412800 and found.numbers("region") is None
+    assert found.vectors["v"][1:].tolist() == [[0.5, 0], [0, 1]]
+
+
 @pytest.mark.parametrize(
     ("items", "message"),
     [
         ({"item": ["i1", "i1"], "tag": ["a", "b"]}, "'i1' has several rows, which differ in 'tag'"),
         ({"item": ["i1"]}, "no row with an item and an attribute"),
         ({"item": ["1"], "tag": "a"}, "such as '1', are none of the log's"),
-        ({"code": ["i1"], "tag": "a"}, "which of the columns .* items_options"),
-        ({"item": ["i1", "i2"], "v": [[0.5], [0.5, 1]]}, "'v' are not all of one length"),
+        ({"code": ["i1"], "tag": "a"}, "items_options: cannot tell which of the columns"),
+        ({"item": ["i1", "i2"], "v": [[0.5] * 8, [0.5] * 9]}, "not all of one length"),
+        ({"item": ["i1"], "v": "[0.5 0.1 ... 0.2]"}, "'v' were cut short"),
     ],
 )
 def test_a_catalogue_that_cannot_be_used_is_refused(rows, items, message):
@@ -137,6 +162,9 @@ def test_a_catalogue_leaves_other_models_as_they_are(rows):
     pd.testing.assert_frame_equal(described.recommend(), plain.recommend())
     assert described.summary.catalogue == {"items": 135, "new": 20, "missing": 5}
     titles = described.recommend("u1", 99, attributes="title").set_index("item")["title"]
+    assert described.recommend(
+        "u1", deny="i139", where={"title": "Volume 138: the travel book"}
+    ).empty
     assert (titles["i2"], titles["i6"]) == ("", "Volume 6: the travel book")
 
 

@@ -64,6 +64,14 @@ def test_a_dislike_is_no_like_and_stays_hidden(name, column, good, bad, options)
     assert "pen" not in set(rec.recommend_for(session, repeats=True)["item"])
 
 
+def test_min_rating_stays_with_the_column_that_it_was_given_for(rows):
+    rec = Recommender.fit(rows, "SGDE", min_rating=3, eval_step=0)
+    bought = pd.DataFrame({"item": ["i1", "i5"], "quantity": 1})
+    assert rec.recommend_for(bought).equals(rec.recommend_for(["i1", "i5"]))
+    played = Recommender.fit(rows.rename(columns={"rating": "hours"}), "SGDE", min_rating=3)
+    assert played.summary.dislikes == rec.summary.dislikes
+
+
 def test_other_models_see_only_the_likes(rows):
     liked = rows[rows["rating"] >= 3]
     ordered = pd.concat([liked, rows[rows["rating"] < 3]])  # so that both number ids alike
@@ -79,7 +87,7 @@ def test_the_latest_verdict_on_a_pair_stands():
         user="u",
         item=list("aabbccdd"),
         time=[2, 1, 1, 2, 1, 2, 1, 2],
-        quantity=[-1, 5, -1, 5, -1, None, None, 3],
+        quantity=[-1, 5, -1, 5, -1, 0, None, 3],
         rating=[None] * 6 + [-1, None],
     )
     assert dislikes(rows).tolist() == [True] * 2 + [False] * 2 + [True] * 4

@@ -17,6 +17,7 @@ ITEMS = pd.DataFrame(
         "genres": [f"g{n % 4}|h{n % 5}" if n % 11 else "" for n in range(120)],
         "brand": [f"b{n % 3}" for n in range(120)],
         "price": [n / 2 for n in range(120)],
+        "added": pd.date_range("2024-01-01", periods=120),
         "in_stock": [n % 2 == 0 for n in range(120)],
     }
 ).set_index("item", drop=False)
@@ -44,6 +45,11 @@ def cases(first, second):
         ),
         ({"where": {"price": {"min": 3, "max": 9.5}}}, lambda _, i: 6 <= int(i[1:]) <= 19),
         ({"where": {"price": [2.0, "2.50"]}}, lambda _, i: i in ("i4", "i5")),
+        (
+            {"where": {"added": {"min": None, "max": "2024-01-09"}}},
+            lambda _, i: len(i) == 2 and i != "i9",
+        ),
+        ({"deny": pd.Series({first: SOME})}, lambda o, i: o != first or i not in SOME),
         ({"where": {"price": {"min": 99}}}, lambda _, i: False),
         ({"max_per": {"genres": 1}}, lambda _, i: True),
         ({"max_per": {"genres": 2, "brand": 2}, "deny": SOME}, lambda _, i: i not in SOME),
@@ -109,7 +115,7 @@ def test_a_list_that_changes_between_calls_is_read_again(rec):
     [
         ({"where": {"genre": "g1"}}, "no attribute named genre; did you mean genres"),
         ({"where": {"genres": ["g1", "G2"]}}, "no value of genres named G2; did you mean g2"),
-        ({"where": {"brand": {"max": 3}}}, "brand holds text"),
+        ({"where": {"brand": {"max": 3}}}, "brand holds 'b0'"),
         ({"where": {"price": {"below": 3}}}, "a range of price"),
         ({"where": "genres=g1"}, "where is a dictionary"),
         ({"max_per": {"brands": 1}}, "did you mean brand"),

@@ -32,6 +32,7 @@ _SVD_TOLERANCE = 0.1  # octaves need the subspaces, not each vector
 _FINE_ALPHA, _COARSE_ALPHA = 2.0, 20.0
 _EDGE_HALF_LIFE = 0.15  # in the coarse spectrum
 _N_OCTAVES = 8
+_N_NEXT, _N_LATER = 64, 128
 _N_NEIGHBORS, _N_CLOSEST, _PEER_LIST, _HEAD_SIZE = 128, 64, 64, 1024
 
 
@@ -75,8 +76,8 @@ def build_index(
     ids, weights = tables["neighbors"]
     tables["closest"] = ids[:, :_N_CLOSEST].contiguous(), weights[:, :_N_CLOSEST].contiguous()
     if task != "random":
-        tables["next"] = transitions(seen, degrees, reach=2, power=2.0, width=64)
-        tables["later"] = transitions(seen, degrees, reach=20, power=0.7, width=128)
+        tables["next"] = transitions(seen, degrees, reach=2, power=2.0, width=_N_NEXT)
+        tables["later"] = transitions(seen, degrees, reach=20, power=0.7, width=_N_LATER)
         index |= _sequence_spectrum(tables["later"], min(size, _SEQUENCE_COMPONENTS), seed)
     for name, (ids, weights) in tables.items():
         index[f"{name}.ids"], index[f"{name}.weights"] = ids, weights

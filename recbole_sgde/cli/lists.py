@@ -77,7 +77,7 @@ def deliver(frames: Iterable[pd.DataFrame], options: Namespace) -> None:
 def _by_owner(path: str, options: Namespace) -> dict[str, list[str]]:
     from ..data.reader import ReadOptions, read_interactions
 
-    rows = read_interactions(path, ReadOptions(**read_options(options)), keep="all")[0]
+    rows = read_interactions(path, ReadOptions(encoding=options.encoding), keep="all")[0]
     lists: dict[str, list[str]] = {}
     pairs = zip(rows.user_ids[rows.users.numpy()], rows.item_ids[rows.items.numpy()], strict=True)
     for owner, item in pairs:
@@ -89,7 +89,7 @@ def _where(texts: list[str]) -> dict[str, Any]:
     """Return conditions such as `genres=Comedy|Drama` and `price<=10`."""
     where: dict[str, Any] = {}
     for text in texts:
-        if not (found := re.fullmatch(r"\s*(.+?)\s*(<=|>=|=)(.+)", text)):
+        if not (found := re.fullmatch(r"\s*([^=]*?[^=!<>\s])\s*(<=|>=|=)(.+)", text)):
             raise ValueError(f"--where reads like genres=Comedy or 'price<=10', not {text!r}")
         name, sign, value = found.groups()
         if sign == "=" and name not in where:

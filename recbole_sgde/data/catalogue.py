@@ -1,7 +1,10 @@
 """What is known about items: categories, tags, text, numbers and vectors."""
 
+import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +13,17 @@ import pandas as pd
 from ..errors import UnknownName
 
 TAG_SEPARATOR = "|"
+TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def as_number(value: object) -> float:
+    """Return a number, or an ISO date as seconds since 1970; and NaN for anything else."""
+    with suppress(ValueError):
+        return float(str(value))
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(str(value))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return math.nan
 
 
 class Tags(NamedTuple):
@@ -54,6 +68,8 @@ class Catalogue:
 
     def texts(self, name: str) -> np.ndarray:
         """Return an attribute's cells, or say that there is no such attribute."""
+        if name in self.vectors:
+            raise ValueError(f"{name} was read as vectors: to filter by it, write tags as a|b")
         if name not in self.cells:
             raise UnknownName("attribute", name, self.cells)
         return self.cells[name]
@@ -66,14 +82,11 @@ class Catalogue:
         return self._tags[name]
 
     def numbers(self, name: str) -> np.ndarray | None:
-        """Return an attribute as floats with NaN for a blank, or None if some cell is no number."""
+        """Return an attribute as floats with NaN for a blank, or None if some cell is text."""
         if name not in self._numbers:
             codes, cells = pd.factorize(self.texts(name))
-            try:
-                numbers = np.array([float(cell or "nan") for cell in cells])[codes]
-            except ValueError:
-                numbers = None
-            self._numbers[name] = numbers
+            is_text = any(cell and math.isnan(as_number(cell)) for cell in cells)
+            self._numbers[name] = None if is_text else np.array([*map(as_number, cells)])[codes]
         return self._numbers[name]
 
 

@@ -1,24 +1,35 @@
 """What rows say of their pairs: whether an item was liked, and whether that is a success."""
 
+import math
 from dataclasses import replace
+from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..errors import UnknownName
+from .ids import id_text
 from .interactions import Feedback, Interactions, Keep
 
 
-def with_feedback(rows: Interactions, feedback: Feedback) -> Interactions:
-    """Return rows that are read under `feedback`, or say why they cannot be."""
-    if feedback.min_rating is not None and rows.values is None and rows.quantities is None:
-        raise ValueError("min_rating needs ratings: name their column with --rating_column")
-    if (event := feedback.success_event) is not None:
-        if rows.events is None:
-            raise ValueError("success_event needs events: name their column with --event_column")
-        if event not in rows.event_names:
-            raise UnknownName("event", event, rows.event_names[1:])
-    return replace(rows, feedback=feedback)
+def feedback_for(rows: Interactions, min_rating: Any, success_event: Any) -> Feedback:
+    """Return what the options of `Recommender.fit` mean for some rows, or say why they cannot."""
+    feedback = Feedback()
+    if min_rating is not None:
+        if not (isinstance(min_rating, Real) and math.isfinite(min_rating)):
+            raise ValueError(f"min_rating is a number, not {min_rating!r}")
+        if rows.values is None and rows.quantities is None:
+            raise ValueError("min_rating needs ratings: name their column with --rating_column")
+        least = float(min_rating)
+        feedback = Feedback(min_quantity=least) if rows.values is None else Feedback(least)
+    if success_event is None:
+        return feedback
+    if rows.events is None:
+        raise ValueError("success_event needs events: name their column with --event_column")
+    if (event := id_text(success_event).strip()) not in rows.event_names:
+        raise UnknownName("event", event, rows.event_names[1:])
+    return replace(feedback, success_event=event)
 
 
 def merge_pairs(rows: Interactions, keep: Keep) -> tuple[Interactions, Tensor]:
@@ -33,25 +44,25 @@ def merge_pairs(rows: Interactions, keep: Keep) -> tuple[Interactions, Tensor]:
     keys, order = merged.pair_keys().sort()
     pairs = order[torch.searchsorted(keys, rows.pair_keys())]
 
-    def latest(column: Tensor | None) -> Tensor | None:
+    def latest(column: Tensor | None, filler: float) -> Tensor | None:
         if column is None:
             return None
-        given = (~column.isnan()).nonzero().squeeze(1)
+        given = (~column.isnan() & (column != filler)).nonzero().squeeze(1)
         last = given[rows.take(given).distinct_mask()]
-        return column.new_full((len(merged),), torch.nan).index_copy_(0, pairs[last], column[last])
+        return column[kept].index_copy_(0, pairs[last], column[last])
 
-    return replace(merged, values=latest(rows.values), quantities=latest(rows.quantities)), pairs
+    # Exports often give a view the quantity 0, which must not undo a return.
+    values, quantities = latest(rows.values, math.nan), latest(rows.quantities, 0)
+    return replace(merged, values=values, quantities=quantities), pairs
 
 
 def negative_rows(rows: Interactions) -> Tensor:
     """Return a mask of the rows whose own rating or quantity is a dislike."""
     negative = torch.zeros(len(rows), dtype=torch.bool)
-    if rows.feedback is not None:
-        least = rows.feedback.min_rating or 0.0  # for ratings, or without them for quantities
-        for column in (rows.values, rows.quantities):
-            if column is not None:
-                negative |= column < least
-                least = 0.0
+    if rows.feedback and rows.values is not None:
+        negative |= rows.values < rows.feedback.min_rating
+    if rows.feedback and rows.quantities is not None:
+        negative |= rows.quantities < rows.feedback.min_quantity
     return negative
 
 

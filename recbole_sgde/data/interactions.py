@@ -27,14 +27,15 @@ def padded_ids(ids: Iterable[str]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Feedback:
-    """How to tell what users liked. A negative quantity is always a dislike.
+    """How to tell what users liked.
 
     Attributes:
-        min_rating: A rating below it is a dislike. By default, a negative one is.
+        min_rating, min_quantity: A rating or a quantity below it is a dislike.
         success_event: The kind of event that a list should lead to. By default, any.
     """
 
-    min_rating: float | None = None
+    min_rating: float = 0.0
+    min_quantity: float = 0.0
     success_event: str | None = None
 
 

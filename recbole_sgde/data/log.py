@@ -1,15 +1,13 @@
 """A log of events and its catalogue, read as a fit needs them."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from numbers import Real
 from typing import Any
 
 from ..errors import UnknownName
-from .feedback import likes, merge_pairs, negative_rows, with_feedback
-from .ids import id_text
-from .interactions import Feedback, Interactions
+from .catalogue import Catalogue
+from .feedback import feedback_for, likes, merge_pairs, negative_rows
+from .interactions import Interactions
 from .reader import ReadOptions, Source, read_catalogue, read_interactions
 from .summary import Summary
 
@@ -28,10 +26,10 @@ def read_log(
         repeats: Whether a pair's later rows count as rows, or as merged.
         with_new_items: Whether the catalogue's items without a row get codes.
     """
-    feedback = _feedback(options.get("min_rating"), options.get("success_event"))
     reading = ReadOptions(**{key: options[key] for key in _READ_OPTIONS if key in options})
     log, summary = read_interactions(data, reading, keep="all")
-    log = with_feedback(log, feedback)
+    feedback = feedback_for(log, options.get("min_rating"), options.get("success_event"))
+    log = replace(log, feedback=feedback)
     if not len(likes(log)):
         raise ValueError("every pair is a dislike: lower min_rating, or ignore the negative column")
     pairs = merge_pairs(log, "first")[0]
@@ -44,30 +42,23 @@ def read_log(
     )
     if options.get("items") is None:
         return log, summary
-    own = {"encoding": reading.encoding, **(options.get("items_options") or {})}
-    if unknown := own.keys() - _READ_OPTIONS:
-        raise UnknownName("key of items_options", min(unknown), _READ_OPTIONS)
-    try:
-        catalogue = read_catalogue(options["items"], ReadOptions(**own), summary.columns["item"])
-    except ValueError as error:
-        hint = " (for the catalogue, such options go in items_options)" * ("--" in str(error))
-        raise ValueError(f"{error}{hint}") from None
-    log, n_listed = replace(log, catalogue=catalogue), len(catalogue.ids) - 1
-    if not (n_shared := int(log.described_items().sum())):
-        raise ValueError(
-            f"the catalogue's ids, such as {catalogue.ids[1][:60]!r}, are none of the log's, such "
-            f"as {log.item_ids[1][:60]!r}: name their column as item_column in items_options"
-        )
+    catalogue = _catalogue(log, summary.columns["item"], options)
+    log = replace(log, catalogue=catalogue)
+    n_listed, n_shared = len(catalogue.ids) - 1, int(log.described_items().sum())
     counts = {"items": n_listed, "new": n_listed - n_shared, "missing": summary.items - n_shared}
     if with_new_items:
         log = log.with_items(catalogue.ids)
     return log, replace(summary, catalogue=counts)
 
 
-def _feedback(min_rating: Any, success_event: Any) -> Feedback:
-    if min_rating is not None and not (isinstance(min_rating, Real) and math.isfinite(min_rating)):
-        raise ValueError(f"min_rating is a number, not {min_rating!r}")
-    return Feedback(
-        None if min_rating is None else float(min_rating),
-        None if success_event is None else id_text(success_event).strip(),
-    )
+def _catalogue(log: Interactions, item_column: str, options: Mapping[str, Any]) -> Catalogue:
+    own = options.get("items_options") or {}
+    if not isinstance(own, Mapping):
+        raise ValueError(f"items_options reads like {{encoding: cp1252}}, not {own!r}")
+    if unknown := own.keys() - _READ_OPTIONS:
+        raise UnknownName("key of items_options", min(unknown), _READ_OPTIONS)
+    reading = ReadOptions(**{"encoding": options.get("encoding"), **own})
+    try:
+        return read_catalogue(options["items"], reading, item_column, log.item_ids[1:])
+    except ValueError as error:
+        raise ValueError(f"the catalogue, whose options go in items_options: {error}") from None

@@ -115,7 +115,9 @@ def evaluate_table(fitted: Fitted, data: Source, options: dict[str, Any]) -> Qua
     )
     if quality := measure_quality(config, fitted.model, fitted.scorer, known, hits):
         return quality
-    raise ValueError("no row has a user whom the model knows, and a liked item that is new to them")
+    raise ValueError(
+        "no row has a user whom the model knows, and is a hit: liked, a success and new"
+    )
 
 
 def _training_part(config: Config, log: Interactions) -> InteractionDataset:

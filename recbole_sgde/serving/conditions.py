@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.catalogue import Catalogue
+from ..data.catalogue import TRUTHS, Catalogue, as_number
 from ..data.ids import id_text
 from ..errors import UnknownName
 
 Where = Mapping[str, Any]
 """By attribute: a value, a list of values of which any will do, or `{"min": ..., "max": ...}`."""
-
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 class Condition(NamedTuple):
@@ -33,7 +31,11 @@ class Condition(NamedTuple):
         numbers = catalogue.numbers(self.attribute)
         if self.values is None:
             if numbers is None:
-                raise ValueError(f"min and max need numbers, but {self.attribute} holds text")
+                cells = catalogue.texts(self.attribute)
+                text = next(cell for cell in cells if cell and math.isnan(as_number(cell)))
+                raise ValueError(
+                    f"min and max need numbers, but {self.attribute} holds {text[:60]!r}"
+                )
             return (numbers >= self.low) & (numbers <= self.high)
         codes, lists = catalogue.tags(self.attribute)
         known = {tag for tags in lists for tag in tags}
@@ -42,11 +44,11 @@ class Condition(NamedTuple):
 
     def _spellings(self, value: str, known: set[str]) -> list[str]:
         """Return the tags that mean a value: itself, or the same truth or number."""
-        if value.lower() in _TRUTHS and all(tag.lower() in _TRUTHS for tag in known):
-            return [tag for tag in known if _TRUTHS[tag.lower()] == _TRUTHS[value.lower()]]
+        if value.lower() in TRUTHS and all(tag.lower() in TRUTHS for tag in known):
+            return [tag for tag in known if TRUTHS[tag.lower()] == TRUTHS[value.lower()]]
         if value in known:
             return [value]
-        if same := [tag for tag in known if _number(tag) == _number(value)]:
+        if same := [tag for tag in known if as_number(tag) == as_number(value)]:
             return same
         raise UnknownName(f"value of {self.attribute}", value, sorted(known))
 
@@ -60,16 +62,12 @@ def conditions(where: Where) -> tuple[Condition, ...]:
 
 def _condition(name: str, wanted: Any) -> Condition:
     if isinstance(wanted, Mapping):
-        low, high = _number(wanted.get("min", -math.inf)), _number(wanted.get("max", math.inf))
-        if not wanted or wanted.keys() - {"min", "max"} or math.isnan(low) or math.isnan(high):
+        ends = {"min": -math.inf, "max": math.inf}
+        low, high = (
+            end if wanted.get(key) is None else as_number(wanted[key]) for key, end in ends.items()
+        )
+        if not wanted or wanted.keys() - ends.keys() or math.isnan(low) or math.isnan(high):
             raise ValueError(f'a range of {name} reads like {{"min": 1, "max": 5}}, not {wanted}')
         return Condition(name, None, low, high)
     values = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
     return Condition(name, tuple(id_text(value).strip() for value in values))
-
-
-def _number(value: Any) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        return math.nan

@@ -11,7 +11,9 @@ import pandas as pd
 import torch
 
 from ..data.interactions import Feedback, Interactions
+from ..errors import UnknownName
 from .ids import IdIndex, sample
+from .rules import ListOptions
 
 _ANONYMOUS = "[one session]"
 
@@ -70,6 +72,10 @@ def some_sessions(histories: Interactions, numbers: np.ndarray) -> Interactions:
 def _read_table(table: Any, options: Mapping[str, Any]) -> Interactions:
     from ..data.reader import ReadOptions, read_interactions, roles
 
+    if unknown := options.keys() - ReadOptions.__annotations__:
+        raise UnknownName(
+            "argument", min(unknown), ReadOptions.__annotations__ | ListOptions.__annotations__
+        )
     reading = ReadOptions(**options)
     is_frame = isinstance(table, pd.DataFrame) and reading.user_column is None
     if is_frame and not roles.candidates("user", None, [str(name) for name in table.columns]):

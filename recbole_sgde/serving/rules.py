@@ -7,6 +7,7 @@ from functools import cache, cached_property, lru_cache
 from typing import Any, TypedDict
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -120,6 +121,7 @@ class RuleReader:
         self._items, self._given, self._device = items, catalogue, device
         self._mask = lru_cache(_REMEMBERED)(self._new_mask)
         self._tags = cache(self._each_items_tags)
+        self._cells = cache(lambda name: self._catalogue("attributes").texts(name)[self._rows])
 
     def read(self, options: Options, owners: np.ndarray, known: IdIndex | None = None) -> Rules:
         """Return a call's rules for the lists of `owners`. It may name other `known` ids too."""
@@ -128,31 +130,45 @@ class RuleReader:
         allow, deny, where = options.get("allow"), options.get("deny"), options.get("where")
         own, shared = {}, {}
         for name, rule in (("allow", allow), ("deny", deny)):
+            if isinstance(rule, pd.Series) and pd.api.types.is_list_like(next(iter(rule), None)):
+                rule = rule.to_dict()
             if isinstance(rule, Mapping):
                 own[name] = self._by_owner(name, rule, owners, known)
             elif rule is not None:
                 shared[name] = tuple(listed(rule, "item"))
         denied = np.zeros(0, np.int64)
         if 0 < len(shared.get("deny", ())) <= _FEW_DENIED:
-            denied = self._items.require_any(shared.pop("deny"), "deny")[1]
+            denied = self._codes(shared.pop("deny"), "deny")
         wanted = conditions(where) if where is not None else ()
         mask = (
             self._mask(shared.get("allow"), shared.get("deny"), wanted)
             if shared or wanted
             else None
         )
-        caps, names = self._caps(options.get("max_per") or {}), options.get("attributes") or []
-        shown = {name: self._catalogue("attributes").texts(name) for name in listed(names, "name")}
+        caps, names = self._caps(options.get("max_per") or {}), options.get("attributes")
+        names = [] if names is None else names
+        shown = {name: self._cells(name) for name in listed(names, "name")}
         return Rules(mask, denied, own.get("allow", {}), own.get("deny", {}), caps, shown)
 
     @cached_property
-    def _aligned(self) -> Catalogue | None:
-        return self._given and self._given.aligned(self._items.texts)
+    def _rows(self) -> np.ndarray:
+        return self._catalogue("a rule").rows_of(self._items.texts)
+
+    def _codes(self, ids: Ids, name: str) -> np.ndarray:
+        """Return items' codes. Some item must be known, if only to the catalogue."""
+        texts, codes = self._items.look_up(ids)
+        if (
+            len(codes)
+            and not codes.any()
+            and not (self._given and np.isin(texts, self._given.ids).any())
+        ):
+            raise ValueError(f"no item of {name} is known: {sample(texts)}")
+        return codes
 
     def _catalogue(self, purpose: str) -> Catalogue:
-        if self._aligned is None:
+        if self._given is None:
             raise ValueError(f"{purpose} needs the items' attributes: fit with items=")
-        return self._aligned
+        return self._given
 
     def _new_mask(
         self, allow: Ids | None, deny: Ids | None, wanted: tuple[Condition, ...]
@@ -160,9 +176,9 @@ class RuleReader:
         mask = np.full(len(self._items.texts), allow is None)
         for name, ids, verdict in (("allow", allow, True), ("deny", deny, False)):
             if ids is not None:
-                mask[self._items.require_any(ids, name)[1]] = verdict
+                mask[self._codes(ids, name)] = verdict
         for condition in wanted:
-            mask &= condition.matches(self._catalogue("where"))
+            mask &= condition.matches(self._catalogue("where"))[self._rows]
         mask[0] = False
         return torch.from_numpy(mask).to(self._device)
 
@@ -180,7 +196,7 @@ class RuleReader:
             if len(strangers) == len(lists):
                 raise ValueError(complaint)
             warnings.warn(complaint, stacklevel=5)
-        codes = self._items.require_any([item for ids in lists.values() for item in ids], name)[1]
+        codes = self._codes([item for ids in lists.values() for item in ids], name)
         ends = np.cumsum([len(ids) for ids in lists.values()], dtype=int)
         return dict(zip(lists, np.split(codes, ends), strict=False))
 
@@ -193,7 +209,7 @@ class RuleReader:
 
     def _each_items_tags(self, attribute: str) -> list[tuple[str, ...]]:
         codes, lists = self._catalogue("max_per").tags(attribute)
-        return [lists[code] for code in codes.tolist()]
+        return [lists[code] for code in codes[self._rows].tolist()]
 
 
 def _matrix(lists: list[np.ndarray], like: Csr) -> Csr:

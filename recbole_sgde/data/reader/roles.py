@@ -134,10 +134,14 @@ def _chosen_positions(names: Sequence[str], choices: Choices) -> list[int]:
     return [at for role, choice in given.items() for at in candidates(role, choice, names)]
 
 
+def could_be_ids(name: str) -> bool:
+    """Return whether a catalogue's column has a name that items' ids often have."""
+    return bool(re.fullmatch(f"id|{_NAMES['item'][0]}", _plain(name)))
+
+
 def id_choice(names: Sequence[str], choices: Choices) -> str | int | None:
     """Return the choice for a catalogue's ids: the user's, or a likely name that it has."""
-    has_sure_name = any(re.fullmatch(_NAMES["item"][0], _plain(name)) for name in names)
-    likely = (choices[ATTRIBUTES], None if has_sure_name else "id")
+    likely = (choices[ATTRIBUTES], *sorted(filter(could_be_ids, names), key=len, reverse=True))
     return choices["item"] or next((n for n in likely if n and candidates("item", n, names)), None)
 
 

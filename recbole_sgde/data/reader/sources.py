@@ -73,6 +73,8 @@ def load(source: Source, choices: Choices, options: ReadOptions) -> Table:
         source = pd.DataFrame(pairs)[entries.data != 0]  # a stored zero is no entry
         choices = dict.fromkeys(choices)
     if isinstance(source, pd.DataFrame):
+        if ATTRIBUTES in choices and source.index.name not in (None, *source.columns):
+            source = source.reset_index()
         layout = from_names([str(name) for name in source.columns], choices)
         cells = {role: source.iloc[:, at] for role, at in layout.positions.items()}
         return Table(cells, layout.chosen)
