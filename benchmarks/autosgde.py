@@ -21,7 +21,7 @@ BLIND_TO_TIME = [
     (),
     ("neighbors", "second_hop", "reverse"),
     ("peers",),
-    ("fine", "coarse"),
+    ("fine",),
     ("audience",),
 ]
 BY_TIME = [("next", "later", "sequence"), ("trend", "recency")]

@@ -4,18 +4,25 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import recbole
+
+ML_100K = Path(recbole.__file__).parent / "dataset_example" / "ml-100k" / "ml-100k.inter"
 
 
-def read_log(folder: str, name: str) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+def read_log(folder: str, name: str, part: str = "") -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """Return a log with the columns user, item and perhaps time, and its catalogue."""
-    files = Path(folder, name)
+    files = ML_100K.parent if name == "ml-100k" else Path(folder, name)
+    if name in ("ml-100k", "ml-1m") or part:
+        rows = pd.read_csv(files / f"{name}{part}.inter", sep="\t")
+        return rows.set_axis(["user", "item", "rating", "time"][: rows.shape[1]], axis=1), None
     if name == "online-retail":
         rows = pd.read_csv(files / "events.csv", parse_dates=["InvoiceDate"]).dropna()
+        rows["quantity"] = rows["Quantity"]
         rows = rows.rename(
             columns={"CustomerID": "user", "StockCode": "item", "InvoiceDate": "time"}
         )
         items = rows.drop_duplicates("item")[["item", "Description", "UnitPrice"]]
-        return rows[["user", "item", "time", "Quantity"]].astype({"user": int}), items
+        return rows[["user", "item", "time", "quantity"]].astype({"user": int}), items
     if name == "complete-journey":
         names = {"household_id": "user", "product_id": "item", "transaction_timestamp": "time"}
         rows = pd.read_parquet(files / "transactions.parquet", columns=[*names, "quantity"])

@@ -1,9 +1,9 @@
-"""How time and memory grow with the interactions, and the targets that only a GPU has."""
+"""How time and memory grow with the interactions, and the cases that only a GPU has."""
 
-import math
 from contextlib import closing
 from typing import Any
 
+import pandas as pd
 import psutil
 import scipy.sparse
 import torch
@@ -17,11 +17,11 @@ from .common import duration, measure
 from .graphs import SIZES, configure, synthetic_pairs, whole_split
 
 
-def stage_costs(options: Any, dataset: str, model: str) -> dict[str, tuple[float, float]]:
+def stage_costs(options: Any, dataset: str) -> dict[str, tuple[float, float]]:
     """Seconds, and gigabytes above the idle process."""
-    config = configure(model, dataset, options)
+    config = configure("SGDE", dataset, options)
     idle = psutil.Process().memory_info().rss / 2**30
-    repeats = 3 if SIZES[dataset] <= 3 * 10**6 and model == "SGDE" else 1
+    repeats = 3 if SIZES[dataset] <= 3 * 10**6 else 1
     loading = measure(lambda: create_dataset(config).build()[0], repeats)
     building = measure(lambda: new_trainer(config, loading.result), repeats)
     trainer, costs = building.result, {"Load and split": loading, "Build the model": building}
@@ -29,23 +29,20 @@ def stage_costs(options: Any, dataset: str, model: str) -> dict[str, tuple[float
     if trainer.model.needs_training:
         _ = trainer.model.sampler, trainer.model.features  # made once, not in every epoch
         costs["One epoch"] = measure(lambda: trainer._checked_epoch(loading.result, 0), repeats)
-    # AutoSGDE's work is the same for every user, so time an even sample of its users.
-    stride = 1 if model == "SGDE" else math.ceil(graph.shape[0] / 35_000)
-    users = torch.arange(0, graph.shape[0], stride, device=graph.device)
-    seen = graph[users]
-    ranking = measure(lambda: trainer.model.eval().scorer.rank(users, 20, seen))
-    costs["Top 20 for everyone"] = ranking._replace(seconds=stride * ranking.seconds)
-    if model == "SGDE":
-        block = torch.ones(graph.n_columns, 80, device=graph.device)
-        costs["A bare Gram product"] = measure(lambda: graph.T @ (graph @ block), 5)
+    users = torch.arange(graph.shape[0], device=graph.device)
+    costs["Top 20 for everyone"] = measure(
+        lambda: trainer.model.eval().scorer.rank(users, 20, graph)
+    )
+    block = torch.ones(graph.n_columns, 80, device=graph.device)
+    costs["A bare Gram product"] = measure(lambda: graph.T @ (graph @ block), 5)
     return {stage: (cost.seconds, cost.gigabytes - idle) for stage, cost in costs.items()}
 
 
-def growth(options: Any, model: str, datasets: list[str]) -> list[list[str]]:
+def growth(options: Any) -> list[list[str]]:
     found = {}
-    for dataset in datasets:
+    for dataset in SIZES:
         with closing(Worker()) as worker:
-            found[SIZES[dataset]] = worker.run(stage_costs, options, dataset, model).values()
+            found[SIZES[dataset]] = worker.run(stage_costs, options, dataset).values()
     rows = [
         [f"{size:,}", *(f"{duration(seconds)}, {memory:.2f} GB" for seconds, memory in costs)]
         for size, costs in found.items()
@@ -58,7 +55,7 @@ def growth(options: Any, model: str, datasets: list[str]) -> list[list[str]]:
     return rows
 
 
-def gpu_targets(options: Any) -> list[list[str]]:
+def gpu_cases(options: Any) -> list[list[str]]:
     if not torch.cuda.is_available():
         return []
     config = configure("SGDE", "gowalla-paper", options, epochs=8)
@@ -76,19 +73,17 @@ def gpu_targets(options: Any) -> list[list[str]]:
             )
         )
     )
+    million = pd.DataFrame(dict(zip(("user", "item"), synthetic_pairs(10**6), strict=True)))
+    default = measure(lambda: Recommender.fit(million).recommend(k=20), 3)
     return [
-        ["SVD and 8 epochs of SGDE, `gowalla-paper`", duration(warm.seconds), "0.3 s"],
-        ["Fit and rank 100 million interactions", duration(large.seconds), "60 s"],
+        ["SVD and 8 epochs of SGDE, `gowalla-paper`", duration(warm.seconds)],
+        ["Fit and rank 100 million interactions", duration(large.seconds)],
+        ["The default model, fit and rank a million interactions", duration(default.seconds)],
     ]
 
 
-_FIRST, _RANKING = ["Interactions", "Load and split", "Build the model"], "Top 20 for everyone"
+_STAGES = ["Load and split", "Build the model", "One epoch", "Top 20 for everyone"]
 PARTS = {
-    "growth": (
-        [*_FIRST, "One epoch", _RANKING, "A bare Gram product"],
-        growth,
-        [("SGDE", list(SIZES))],
-    ),
-    "autosgde-growth": ([*_FIRST, _RANKING], growth, [("AutoSGDE", list(SIZES)[:4])]),
-    "targets": (["Case", "Time", "Target"], gpu_targets, [()]),
+    "growth": (["Interactions", *_STAGES, "A bare Gram product"], growth, [()]),
+    "gpu-only": (["Case", "Time"], gpu_cases, [()]),
 }

@@ -121,20 +121,6 @@ def gde_epoch(options: Any, dataset: str) -> Rows:
     return [race(f"A GDE epoch, `{dataset}`", ours, peer, "dense form, from 7 batches")]
 
 
-def autosgde(options: Any, dataset: str) -> Rows:
-    config = configure("AutoSGDE", dataset, options)
-    rows, _ = whole_split(config)
-
-    def fit_and_rank() -> None:
-        model = config.model_class(config, rows)
-        model.scorer.rank(torch.arange(model.n_users, device=model.device), 20, model.graph)
-
-    ours = measure(fit_and_rank)
-    one = stock_epoch(configure("LightGCN", dataset, options, n_layers=3), rows)
-    case = f"AutoSGDE, fit and rank everyone, `{dataset}`"
-    return [race(case, ours, one._replace(seconds=2 * one.seconds), "two LightGCN epochs")]
-
-
 def lightgcn_accuracy(options: Any, dataset: str) -> Rows:
     """Both sides stop on validation rows. LightGCN's clock stops at its best epoch."""
     from .baselines import tuned_settings
@@ -224,7 +210,6 @@ PARTS = {
     ),
     "gcne": (RACE, gcne_epoch, [("ml-latest-small",)]),
     "gde": (RACE, gde_epoch, [("gowalla-paper",)]),
-    "autosgde": (RACE, autosgde, [("gowalla-paper",)]),
     "lightgcn": (RACE, lightgcn_accuracy, [("ml-1m-paper",)]),
     "command": (RACE, whole_command, [("gowalla", "sgde-paper")]),
     "tuning": (RACE, tuning, [("ml-1m-paper",)]),

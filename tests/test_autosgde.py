@@ -134,17 +134,18 @@ class Oracle:
             own = votes[name][:, items]
             groups[name] = [*groups[name], log(own.max(0) + 1e-3), log((own > 0).sum(0) + 1)]
 
-        for name in ("fine", "coarse"):
-            vectors = index[f"{name}.vectors"]
-            probes = views * index[f"{name}.scales"][history] @ vectors[history]
-            scores, norms = probes @ vectors[items].T, np.linalg.norm(vectors[items], axis=1)
-            groups[name] = [
-                *self._squashed(index[f"{name}.octaves"] * probes[0] @ vectors[items].T, scores[0]),
-                *self._squashed(scores[1:], scores[1:]),
-                *self._cosines(probes, vectors[items]),
-                log(norms + 1e-4),
-                log(np.linalg.norm(probes[0]) + 1e-6),
-            ]
+        vectors = index["fine.vectors"]
+        probes = views * index["fine.scales"][history] @ vectors[history]
+        scores, norms = probes @ vectors[items].T, np.linalg.norm(vectors[items], axis=1)
+        groups["fine"] = [
+            *self._squashed(index["fine.octaves"] * probes[0] @ vectors[items].T, scores[0]),
+            *self._squashed(scores, scores),
+            *self._cosines(probes, vectors[items]),
+            log(norms + 1e-4),
+            log(np.linalg.norm(probes[0]) + 1e-6),
+        ]
+        vectors = index["coarse.vectors"]
+        probes = views * index["coarse.scales"][history] @ vectors[history]
         smooth = np.maximum(vectors @ probes[0], 0)
         mix = (0.3 * (sum(s.sum(0) for s in sums.values()) + smooth / smooth.max()) + 0.01) * prior
         relative = mix * lacks / mix[items[0]]
@@ -152,7 +153,7 @@ class Oracle:
         groups["shortlist"] = [log(value) for value in (relative[items] + 1e-3, *counts)]
         own = neighbors[items]
         direct, total, peak = own[:, history].sum(1), own.sum(1), own[:, history].max(1)
-        values = (direct / total + 9e-3, direct, peak, own @ relative / total, total, own.max(1))
+        values = (direct / total + 9e-3, own @ relative / total, direct, peak, total, own.max(1))
         groups["reverse"] = log(np.array(values) + 1e-3)
         probes, vectors = views @ index["sequence.sources"][history], index["sequence.vectors"]
         scores = probes @ vectors[items].T
@@ -248,7 +249,7 @@ def test_spectra_match_dense_svds(small):
         np.testing.assert_allclose(
             index[f"{name}.scales"][1:] ** -2, graph.sum(0)[1:] + alpha, 1e-4
         )
-        assert index[f"{name}.octaves"].sum(0).tolist() == [1] * k
+    assert index["fine.octaves"].sum(0).tolist() == [1] * 8
     smoothed = index["sequence.sources"] @ index["sequence.vectors"].T
     np.testing.assert_allclose(smoothed, truncated(oracle.tables["later"], 8)[0], atol=5e-3)
 
@@ -278,6 +279,30 @@ def test_lists_keep_the_strongest_entries():
     torch.testing.assert_close(
         dense.gather(1, ids.long()) * (weights > 0), weights, rtol=3e-4, atol=0
     )
+
+
+def test_a_sparse_product_matches_the_dense_one(device):
+    generator = torch.Generator().manual_seed(0)
+    left, right = ((torch.rand(n, generator=generator) - 0.7).relu() for n in ((9, 20), (20, 15)))
+    first, second = (
+        Csr.from_pairs(*m.nonzero().T.to(device), m.shape, m[m > 0].to(device))
+        for m in (left, right)
+    )
+    product = first.times_sparse(second) @ torch.eye(15, device=device)
+    torch.testing.assert_close(product.cpu(), left @ right)
+
+
+def test_neighbours_are_counted_on_the_gpu_and_ranking_seldom_waits(log, simulated, monkeypatch):
+    on_cpu = build_index(log, "future", 16, 0, CPU)
+    monkeypatch.delattr(Csr, "to_scipy")
+    scorer = fit(log, "future", SETTINGS, 0, torch.device("cuda", 0))
+    for name in ("neighbors.weights", "next.weights", "later.weights"):
+        torch.testing.assert_close(scorer.index[name].cpu(), on_cpu[name], rtol=1e-3, atol=0)
+    users = torch.arange(1, 501, device="cuda")
+    seen = scorer.graph[users]
+    simulated.reset()
+    scorer.rank(users, 10, seen)
+    assert simulated.waits.total() <= 4
 
 
 def test_the_clock_counts_rows():
@@ -463,7 +488,7 @@ def test_a_refit_keeps_the_ranker(log, task, scorer):
 
 
 def test_groups_can_be_left_out_by_name(log):
-    assert {"fine", "coarse"} & set(fitted(log, "random", without=["fine"]).groups) == {"coarse"}
+    assert {"fine", "peers"} & set(fitted(log, "random", without=["fine"]).groups) == {"peers"}
     with pytest.raises(ValueError, match="no feature group is called fin:"):
         fitted(log, "random", without=["fin"])
 

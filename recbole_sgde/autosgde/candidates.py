@@ -4,6 +4,7 @@ Every step reads lists of a fixed length, so its work does not depend on the siz
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -22,7 +23,7 @@ _DECAYS = (1.0, 0.0, 0.7, 0.93)  # a view's weight falls by this with each place
 _HALF_LIVES = (0.02, 0.0005)  # or halves in this time
 _DISLIKE_VIEWS = 2
 _FIRST_ROUND, _SECOND_HOP_VOTERS = 400, 24
-_PEER_VOTERS, _N_PEERS = 64, 64
+_PEER_VOTERS = 64
 
 
 class Votes(NamedTuple):
@@ -45,7 +46,7 @@ class Shortlist:
     Attributes:
         views: (n, views, voters) weights of the history's first items. The first view is even.
         feedback: Likewise, one view for each signal, and then those of the dislikes.
-        projections: For each spectrum, the (n, components) sum over the whole history.
+        profiles: (n, components) each whole history in the coarse spectrum.
         votes: Every source's votes, by name.
         items, scores: (n, length); 0 where the candidates have run out.
     """
@@ -53,20 +54,22 @@ class Shortlist:
     batch: Batch
     views: Tensor
     feedback: Tensor
-    projections: dict[str, Tensor]
+    profiles: Tensor
     votes: dict[str, Votes]
     items: Tensor
     scores: Tensor
+    n_items: int
 
     def __getitem__(self, rows: Tensor) -> "Shortlist":
         return Shortlist(
             self.batch.take(rows),
             self.views[rows],
             self.feedback[rows],
-            {name: array[rows] for name, array in self.projections.items()},
+            self.profiles[rows],
             {name: Votes(*(array[rows] for array in own)) for name, own in self.votes.items()},
             self.items[rows],
             self.scores[rows],
+            self.n_items,
         )
 
     @property
@@ -74,13 +77,19 @@ class Shortlist:
         """`views` and then `feedback`."""
         return torch.cat([self.views, self.feedback], dim=1)
 
-    def votes_for(self, items: Tensor, weights: Tensor, n_items: int) -> Tensor:
+    @cached_property
+    def places(self) -> dict[str, Tensor]:
+        """For each source, the candidate that each vote is for: from 1, or 0 for none."""
+        ids = [votes.items.flatten(1) for votes in self.votes.values()]
+        numbers = torch.arange(1, self.items.shape[1] + 1, dtype=torch.int16, device=ids[0].device)
+        found = look_up(self.items, numbers.expand_as(self.items), torch.cat(ids, 1), self.n_items)
+        return dict(zip(self.votes, found.long().split([a.shape[1] for a in ids], 1), strict=True))
+
+    def votes_for(self, source: str) -> Tensor:
         """Return the (n, voters, length) weight that each voter's list has for each candidate."""
-        length = self.items.shape[1]
-        numbers = torch.arange(1, length + 1, dtype=torch.int16, device=items.device)
-        places = look_up(self.items, numbers.expand_as(self.items), items.flatten(1), n_items)
-        spread = weights.new_zeros(*items.shape[:2], length + 1)
-        return spread.scatter_(2, places.long().view(items.shape), weights)[:, :, 1:]
+        weights = self.votes[source].weights
+        spread = weights.new_zeros(*weights.shape[:2], self.items.shape[1] + 1)
+        return spread.scatter_(2, self.places[source].view(weights.shape), weights)[:, :, 1:]
 
 
 def with_mix(index: Arrays, mix: Arrays) -> dict[str, Tensor]:
@@ -108,7 +117,7 @@ def banned_entries(index: Arrays, batch: Batch) -> Tensor:
 
 def shortlist(index: Arrays, batch: Batch, length: int, banned: Tensor | None = None) -> Shortlist:
     """Return up to `length` candidates for each history, and none of its (n, any) `banned`."""
-    banned = pad(banned_entries(index, batch) if banned is None else banned, (0, 1))
+    banned = banned_entries(index, batch) if banned is None else banned
     views, feedback = _views(index, batch)
     all_views = torch.cat([views, feedback], dim=1)
     votes = {
@@ -124,20 +133,20 @@ def shortlist(index: Arrays, batch: Batch, length: int, banned: Tensor | None = 
 
     leaders = slice(_SECOND_HOP_VOTERS)
     votes["second_hop"] = _votes(index, "closest", items[:, leaders], scores[:, None, leaders])
-    projections = {name: _projection(index, name, batch) for name in ("fine", "coarse")}
-    smooth = (projections["coarse"] @ index["head.vectors"].T).clamp_(min=0)[:, None]
+    profiles = projection(index, "coarse", batch)
+    smooth = (profiles @ index["head.vectors"].T).clamp_(min=0)[:, None]
     scale = smooth.amax(2, keepdim=True).clamp_(min=1e-6).reciprocal_()
     votes["head"] = Votes(index["head.ids"].expand_as(smooth), smooth, scale)
     head, gains = _mixed(index, "head", votes["head"])
     hop = _mixed(index, "second_hop", votes["second_hop"])
     pools = [(items, sums), hop, (head, gains.add_(index["mix.floor"]))]
     items, _, scores = _best(index, banned, pools, length)
-    return Shortlist(batch, views, feedback, projections, votes, items, scores)
+    return Shortlist(batch, views, feedback, profiles, votes, items, scores, len(index["items"]))
 
 
 def mix_of_items(index: Arrays, lists: Shortlist, items: Tensor) -> Tensor:
     """Return (n, items) scores by the mix, as if each were in the head and like every voter."""
-    smooth = dot_rows(lists.projections["coarse"], index["coarse.vectors"][items]).clamp_(min=0)
+    smooth = dot_rows(lists.profiles, index["coarse.vectors"][items]).clamp_(min=0)
     smooth.mul_(lists.votes["head"].views[:, 0] * index["mix.head"]).add_(index["mix.floor"])
     places = torch.full_like(index["items"], len(items))
     places[items] = torch.arange(len(items), device=items.device)
@@ -178,11 +187,10 @@ def _views(index: Arrays, batch: Batch) -> tuple[Tensor, Tensor]:
     return torch.cat(views, dim=1), torch.cat(feedback, dim=1)
 
 
-def _projection(index: Arrays, name: str, batch: Batch) -> Tensor:
-    scales, vectors = (
-        batch.only_liked(index[f"{name}.scales"].take(batch.items)),
-        index[f"{name}.vectors"],
-    )
+def projection(index: Arrays, name: str, batch: Batch) -> Tensor:
+    """Return the (n, components) sum of each history's likes in a spectrum."""
+    scales = batch.only_liked(index[f"{name}.scales"].take(batch.items))
+    vectors = index[f"{name}.vectors"]
     return embedding_bag(batch.items, vectors, mode="sum", per_sample_weights=scales)
 
 
@@ -217,7 +225,7 @@ def _peers(index: Arrays, batch: Batch, views: Tensor) -> tuple[Tensor, Tensor]:
     users = torch.embedding(index["users.ids"], voters).flatten(1).long()
     weights = torch.embedding(index["users.weights"], voters).mul_(view).flatten(1)
     sums = sum_by_id(users, weights, users[:, :0], len(index["peers.ids"]))
-    columns = top_columns(sums, _N_PEERS)
+    columns = top_columns(sums, index["peers.ids"].shape[1])
     closeness = sums.gather(1, columns)
     peers = users.gather(1, columns).mul_(closeness > 0)
     # The closest of all is often the user, so the second sets the scale.

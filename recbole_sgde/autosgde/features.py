@@ -14,12 +14,12 @@ from torch.nn.functional import pad
 
 from ..linalg.dense import chunk_size
 from . import repeats
-from .candidates import TINY, Shortlist, moments
+from .candidates import TINY, Shortlist, moments, projection
 from .histories import Arrays
 from .pooling import look_up
 from .trends import rows_so_far, trend
 
-_VECTOR_ENTRIES = 1 << 17  # looked up at a time, so that they stay in cache
+_VECTOR_ENTRIES = 1 << 19  # looked up at a time, so that they stay in cache
 
 
 class Group(NamedTuple):
@@ -52,13 +52,12 @@ def _shortlist(index: Arrays, lists: Shortlist) -> Tensor:
 
 def _votes(name: str, index: Arrays, lists: Shortlist, peaks: bool = False) -> Tensor:
     """Return a source's sum under each view; with `peaks`, its strongest vote and their number."""
-    items, weights, views = lists.votes[name]
-    votes = lists.votes_for(items, weights, len(index["items"]))
-    sums = (views @ votes).add_(1e-3).log_().transpose(0, 1)
-    if not peaks:
-        return sums
-    # A sum drowns the one item that a candidate nearly always goes with.
-    return torch.cat([sums, _logs(votes.amax(1) + 1e-3, votes.sign_().sum(1) + 1)])
+    votes = lists.votes_for(name)
+    sums = lists.votes[name].views @ votes
+    if peaks:  # a sum drowns the one item that a candidate nearly always goes with
+        strongest, count = votes.amax(1, keepdim=True), votes.sign_().sum(1, keepdim=True)
+        sums = torch.cat([sums, strongest, count.add_(1)], dim=1)
+    return sums.add_(1e-3).log_().transpose(0, 1)
 
 
 def _reverse(index: Arrays, lists: Shortlist) -> Tensor:
@@ -72,35 +71,31 @@ def _reverse(index: Arrays, lists: Shortlist) -> Tensor:
     found = found.view_as(weights).mul_(weights)
     both, total = found.sum(2), weights.sum(2) + 1e-6
     direct = found.clamp_(min=0).sum(2)
-    return _logs(
-        direct / total + 0.01,
-        direct + 1e-3,
-        found.amax(2) + 1e-3,
-        (direct - both) / total + 1e-3,
-        total + 1e-3,
-        weights[:, :, 0] + 1e-3,
-    )
+    shares = (direct / total).add_(9e-3), (direct - both) / total
+    return torch.stack([*shares, direct, found.amax(2), total, weights[:, :, 0]]).add_(1e-3).log_()
 
 
-def _spectrum(name: str, index: Arrays, lists: Shortlist) -> Tensor:
+def _spectrum(index: Arrays, lists: Shortlist) -> Tensor:
     """Return the score within each octave, from which the ranker builds its own filter.
 
-    The scores of the later views follow, then every view's cosine, and the two norms.
+    The scores of the later views follow; then the cosines of all views, those of feedback too;
+    and the two norms.
     """
-    vectors, octaves = index[f"{name}.vectors"], index[f"{name}.octaves"]
-    wholes = lists.projections[name][:, None]
+    vectors, octaves, views = index["fine.vectors"], index["fine.octaves"], lists.all_views
+    wholes = projection(index, "fine", lists.batch)[:, None]
     parts = wholes * octaves
-    if lists.views.shape[1] > 1:
-        voters = lists.batch.items[:, : lists.views.shape[2]]
-        views = lists.views[:, 1:] * index[f"{name}.scales"].take(voters)[:, None]
-        wholes = torch.cat([wholes, views @ torch.embedding(vectors, voters)], dim=1)
+    if views.shape[1] > 1:
+        voters = lists.batch.items[:, : views.shape[2]]
+        later = views[:, 1:] * index["fine.scales"].take(voters)[:, None]
+        wholes = torch.cat([wholes, later @ torch.embedding(vectors, voters)], dim=1)
     scores = _products(torch.cat([parts, wholes], dim=1), vectors, lists.items)
-    parts, totals = scores[: len(octaves)], scores[len(octaves) :]
-    norms, lengths = index[f"{name}.norms"].take(lists.items), _norms(wholes).transpose(0, 1)
+    totals, n_squashed = scores[len(octaves) :], len(octaves) + lists.views.shape[1]
+    norms, lengths = index["fine.norms"].take(lists.items), _norms(wholes).transpose(0, 1)
+    units = _norms(scores[len(octaves) : n_squashed])
+    units = torch.cat([units[:1].expand(len(octaves), -1, -1), units])
     return torch.cat(
         [
-            _squashed(parts, totals[:1]),
-            _squashed(totals[1:], totals[1:]),
+            _squashed(scores[:n_squashed], units),
             totals / (norms * lengths).add_(TINY),
             _logs(norms + 1e-4, lengths[0] + 1e-6),
         ]
@@ -113,7 +108,7 @@ def _sequence(index: Arrays, lists: Shortlist) -> Tensor:
     probes = lists.views @ torch.embedding(index["sequence.sources"], voters)
     scores = _products(probes, index["sequence.vectors"], lists.items)
     norms = index["sequence.norms"].take(lists.items) * _norms(probes).transpose(0, 1)
-    return torch.cat([_squashed(scores, scores), scores / norms.add_(TINY)])
+    return torch.cat([_squashed(scores, _norms(scores)), scores / norms.add_(TINY)])
 
 
 def _audience(index: Arrays, lists: Shortlist) -> Tensor:
@@ -122,6 +117,8 @@ def _audience(index: Arrays, lists: Shortlist) -> Tensor:
 
 def _trend(index: Arrays, lists: Shortlist) -> Tensor:
     """Return each candidate's decayed counts and ages at the moment asked about."""
+    if "trend.now" in index:
+        return torch.embedding(index["trend.now"], lists.items).permute(2, 0, 1)
     return trend(index, lists.items, moments(index, lists.batch))
 
 
@@ -136,15 +133,10 @@ def _recency(index: Arrays, lists: Shortlist) -> Tensor:
 
 
 def _feedback(index: Arrays, lists: Shortlist) -> Tensor:
-    """Return the spectrum's score under each signal, and the item's and the user's signals."""
-    voters, vectors = lists.batch.items[:, : lists.views.shape[2]], index["fine.vectors"]
-    views = lists.feedback * index["fine.scales"].take(voters)[:, None]
-    probes = views @ torch.embedding(vectors, voters)
-    norms = index["fine.norms"].take(lists.items) * _norms(probes).transpose(0, 1)
-    cosines = _products(probes, vectors, lists.items) / norms.add_(TINY)
+    """Return the item's mean signals, and the user's: in all, and of their first entry."""
     user = torch.cat([(lists.feedback.sum(2) + 0.1).log(), lists.feedback[:, :, 0]], dim=1)
     items = torch.embedding(index["item_feedback"], lists.items).permute(2, 0, 1)
-    return torch.cat([cosines, items, user.T[:, :, None].expand(-1, *lists.items.shape)])
+    return torch.cat([items, user.T[:, :, None].expand(-1, *lists.items.shape)])
 
 
 def _repeats(index: Arrays, lists: Shortlist) -> Tensor:
@@ -186,7 +178,7 @@ def _content(index: Arrays, lists: Shortlist) -> Tensor:
     scores = _products(probes, vectors, lists.items)
     is_new = index["degrees"].take(lists.items) == 0
     cosines = scores / _norms(probes).transpose(0, 1).add_(1e-6)
-    return torch.cat([_squashed(scores, scores), cosines, is_new[None]])
+    return torch.cat([_squashed(scores, _norms(scores)), cosines, is_new[None]])
 
 
 def _products(probes: Tensor, vectors: Tensor, items: Tensor) -> Tensor:
@@ -197,9 +189,9 @@ def _products(probes: Tensor, vectors: Tensor, items: Tensor) -> Tensor:
     return torch.cat(products).transpose(0, 1)
 
 
-def _squashed(scores: Tensor, reference: Tensor) -> Tensor:
-    """Return a signed logarithm of scores, in units of the reference's norm over each list."""
-    relative = scores * (28 / _norms(reference).add_(TINY))
+def _squashed(scores: Tensor, norms: Tensor) -> Tensor:
+    """Return a signed logarithm of scores, in units of some norm over each list."""
+    relative = scores / norms.add(TINY).mul_(1 / 28)
     return relative.abs().add_(1).log_().copysign_(relative)
 
 
@@ -214,11 +206,10 @@ def _logs(*values: Tensor) -> Tensor:
 GROUPS = {
     "shortlist": Group(_shortlist, needs="degrees"),
     "neighbors": Group(partial(_votes, "neighbors", peaks=True), needs="neighbors.ids"),
-    "second_hop": Group(partial(_votes, "second_hop"), needs="closest.ids"),
-    "reverse": Group(_reverse, needs="closest.ids"),
+    "second_hop": Group(partial(_votes, "second_hop"), needs="neighbors.ids"),
+    "reverse": Group(_reverse, needs="neighbors.ids"),
     "peers": Group(partial(_votes, "peers", peaks=True), needs="peers.ids"),
-    "fine": Group(partial(_spectrum, "fine"), needs="fine.vectors"),
-    "coarse": Group(partial(_spectrum, "coarse"), needs="coarse.vectors"),
+    "fine": Group(_spectrum, needs="fine.vectors"),
     "audience": Group(_audience, needs="audience"),
     "next": Group(partial(_votes, "next"), needs="next.ids"),
     "later": Group(partial(_votes, "later"), needs="later.ids"),

@@ -15,6 +15,7 @@ from ..linalg.dense import chunk_size
 from ..linalg.sampling import rank_in_group
 from ..linalg.sorting import stable_order
 from ..linalg.sparse import offsets
+from ..progress import advance
 from .quantiles import read_quantiles
 from .repeats import pair_repeats
 from .signals import pair_signals
@@ -156,6 +157,7 @@ class Histories:
             rows = order[start : start + size]
             yield rows, self[rows].padded(widths[start])
             start += size
+            advance(len(rows))
 
 
 def _readings(rows: Interactions, index: Arrays) -> Tensor:

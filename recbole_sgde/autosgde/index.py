@@ -14,7 +14,7 @@ from torch.nn.functional import normalize, one_hot, pad
 
 from ..data.feedback import counted_rows
 from ..data.interactions import Interactions
-from ..linalg.graph import degree_scale, item_spectrum
+from ..linalg.graph import degree_scale, normalised
 from ..linalg.sorting import stable_order
 from ..linalg.sparse import Csr, offsets
 from ..linalg.svd import factorise
@@ -24,16 +24,14 @@ from .neighbors import Table, co_occurrences, leading, transitions
 from .quantiles import fit_quantiles, read_quantiles, varies
 from .repeats import item_repeats
 from .settings import Task
-from .trends import timeline, trend
+from .trends import HALF_LIVES, timeline, trend
 
-_COMPONENTS_PER_ROOT_EDGE = 0.58  # 256 components for 200,000 edges
 _SEQUENCE_COMPONENTS = 96
 _SVD_TOLERANCE = 0.1  # octaves need the subspaces, not each vector
 _FINE_ALPHA, _COARSE_ALPHA = 2.0, 20.0
 _EDGE_HALF_LIFE = 0.15  # in the coarse spectrum
 _N_OCTAVES = 8
-_N_NEXT, _N_LATER = 64, 128
-_N_NEIGHBORS, _N_CLOSEST, _PEER_LIST, _HEAD_SIZE = 128, 64, 64, 1024
+_N_CLOSEST, _HEAD_SIZE = 64, 384
 
 
 def build_index(
@@ -68,24 +66,30 @@ def build_index(
     dated = Csr.from_pairs(users, histories.items[1:], shape, histories.times[1:])
     graph = dated.with_values(torch.ones_like(dated.values))
     degrees = index["degrees"] = graph.T.lengths.float()
-    size = min(n_components, math.ceil(_COMPONENTS_PER_ROOT_EDGE * math.sqrt(graph.nnz)), *shape)
+    width, size = _sizes(graph, task)
+    size, half = min(n_components, size, *shape), width // 2
 
-    tables = {"neighbors": co_occurrences(graph, _N_NEIGHBORS)} | _peer_tables(
-        dated, histories, degrees
-    )
+    tables = _peer_tables(dated, histories, degrees, half)
+    tables["neighbors"] = co_occurrences(graph, width)
     ids, weights = tables["neighbors"]
-    tables["closest"] = ids[:, :_N_CLOSEST].contiguous(), weights[:, :_N_CLOSEST].contiguous()
+    tables["closest"] = ids[:, :_N_CLOSEST].clone(), weights[:, :_N_CLOSEST].clone()
     if task != "random":
-        tables["next"] = transitions(seen, degrees, reach=2, power=2.0, width=_N_NEXT)
-        tables["later"] = transitions(seen, degrees, reach=20, power=0.7, width=_N_LATER)
-        index |= _sequence_spectrum(tables["later"], min(size, _SEQUENCE_COMPONENTS), seed)
+        tables["next"] = transitions(seen, degrees, reach=2, power=2.0, width=half)
+        tables["later"] = transitions(seen, degrees, reach=20, power=0.7, width=width)
+        later = _as_matrix(tables["later"])
+        index |= _spectrum("sequence", later, min(size, _SEQUENCE_COMPONENTS), seed)
+        index["sequence.sources"] = later @ index["sequence.vectors"]
     for name, (ids, weights) in tables.items():
         index[f"{name}.ids"], index[f"{name}.weights"] = ids, weights
 
     recent = dated.with_values(0.5 ** ((1 - dated.values) / _EDGE_HALF_LIFE))
-    coarse_alpha = _COARSE_ALPHA * float(recent.values.mean())
-    index |= _spectrum("fine", graph, _FINE_ALPHA, size, seed)
-    index |= _spectrum("coarse", recent, coarse_alpha, math.ceil(size / 4), seed)
+    for name, matrix, alpha, count in (
+        ("fine", graph, _FINE_ALPHA, size),
+        ("coarse", recent, _COARSE_ALPHA * float(recent.values.mean()), math.ceil(size / 4)),
+    ):
+        index |= _spectrum(name, normalised(matrix, alpha), count, seed)
+        index[f"{name}.scales"] = degree_scale(matrix.column_sums(), alpha)
+    index["fine.octaves"] = _octaves(size, device)
     index["audience"] = _audience(graph, index)
     if "clock" in index:
         readings = read_quantiles(index["clock"], counted.known_times())
@@ -97,7 +101,21 @@ def build_index(
         index["item_repeats"] = item_repeats(items, times, repeats, len(degrees))
     if seen.extras.keys() & {"liked", "signals"}:
         index["item_feedback"] = _item_feedback(seen, len(degrees))
-    return index | _popularity(index)
+    index |= _popularity(index)
+    if task == "future" and "clock" in index:  # every history is asked about the same moment
+        index["trend.now"] = index["popularity"][:, 1 : len(HALF_LIVES) + 4].clone()
+    return index
+
+
+def _sizes(graph: Csr, task: Task) -> tuple[int, int]:
+    """Return the width of the neighbour lists, and the size of the fine spectrum.
+
+    Each costs time for every user, and more pays only with long histories or with an order.
+    """
+    stretch = min(max(math.sqrt(graph.nnz / graph.shape[0] / 8), 1), 2)
+    if task == "random":
+        return round(64 * stretch), math.ceil(0.36 * math.sqrt(stretch * graph.nnz))
+    return round(64 * max(stretch, 1.5)), math.ceil(0.5 * math.sqrt(graph.nnz))
 
 
 def _numbering(
@@ -117,7 +135,7 @@ def _numbering(
     return {name: array.to(device) for name, array in maps.items()}, rows
 
 
-def _peer_tables(dated: Csr, histories: Histories, degrees: Tensor) -> dict[str, Table]:
+def _peer_tables(dated: Csr, histories: Histories, degrees: Tensor, width: int) -> dict[str, Table]:
     """Return each item's latest users, or else its least active, and each user's first items."""
     users, items, (n_users, n_items) = dated.rows, histories.items[1:], dated.shape
     user_scales, item_scales = degree_scale(dated.lengths, 1.0)[users], degree_scale(degrees, 1.0)
@@ -127,30 +145,30 @@ def _peer_tables(dated: Csr, histories: Histories, degrees: Tensor) -> dict[str,
     weights = user_scales * item_scales[dated.indices]
     by_item = Csr(offsets(degrees.long()), users[order], weights[order], n_users)
     by_user = Csr(dated.indptr, items, user_scales * item_scales[items], n_items)
-    return {"users": leading(by_item, _PEER_LIST), "peers": leading(by_user, _PEER_LIST)}
+    return {"users": leading(by_item, width), "peers": leading(by_user, width)}
 
 
-def _spectrum(name: str, graph: Csr, alpha: float, size: int, seed: int) -> dict[str, Tensor]:
-    """Return the normalised graph's item vectors, and which components make each octave."""
-    values, vectors = item_spectrum(graph, alpha, size, seed, _SVD_TOLERANCE)
-    position = torch.arange(1, size + 1, device=graph.device).log()
-    octaves = (position * (_N_OCTAVES - 1) / math.log(size + 1)).ceil().long()
+def _spectrum(name: str, matrix: Csr, size: int, seed: int) -> dict[str, Tensor]:
+    _, values, vectors = factorise(matrix, size, seed, _SVD_TOLERANCE)
     return {
         f"{name}.values": values,
         f"{name}.vectors": vectors,
         f"{name}.norms": vectors.norm(dim=1),
-        f"{name}.scales": degree_scale(graph.column_sums(), alpha),
-        f"{name}.octaves": one_hot(octaves, _N_OCTAVES).T.float().contiguous(),
     }
 
 
-def _sequence_spectrum(table: Table, size: int, seed: int) -> dict[str, Tensor]:
-    """Return vectors whose products smooth the transitions from one item to another."""
+def _octaves(size: int, device: torch.device) -> Tensor:
+    """Return an (octaves, components) mask."""
+    position = torch.arange(1, size + 1, device=device).log()
+    octaves = (position * (_N_OCTAVES - 1) / math.log(size + 1)).ceil().long()
+    return one_hot(octaves, _N_OCTAVES).T.float().contiguous()
+
+
+def _as_matrix(table: Table) -> Csr:
     ids, weights = table
     starts = torch.arange(len(ids) + 1, device=ids.device) * ids.shape[1]
     matrix = Csr(starts, ids.view(-1).long(), weights.view(-1), len(ids))
-    u, s, v = factorise(matrix.where(matrix.values > 0), size, seed, _SVD_TOLERANCE)
-    return {"sequence.sources": u * s, "sequence.vectors": v, "sequence.norms": v.norm(dim=1)}
+    return matrix.where(matrix.values > 0)
 
 
 def _audience(graph: Csr, index: Arrays) -> Tensor:

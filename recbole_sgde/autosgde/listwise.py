@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..progress import advance
+
 
 class Examples(NamedTuple):
     """A sample of the candidates of each training list.
@@ -90,3 +92,4 @@ def descend(
             spread = square.lerp_(gradient.square(), 0.001).sqrt().add_(1e-8)
             weight.mul_(1 - size * decay)
             weight.addcdiv_(mean.lerp_(gradient, 0.1), spread, value=-unbiased)
+        advance()

@@ -1,16 +1,13 @@
-"""Short lists of each item's strongest neighbours. SciPy counts the pairs, on the CPU."""
-
-from __future__ import annotations
+"""Short lists of each item's strongest neighbours."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-import scipy
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..linalg.dense import chunk_size
 from ..linalg.sorting import ascending, stable_order
 from ..linalg.sparse import Csr, offsets
 from .histories import Histories
@@ -47,12 +44,12 @@ def co_occurrences(graph: Csr, width: int) -> Table:
     """Return the items that share most users with each item, by a damped cosine."""
     item_scale = (graph.T.lengths + 5) ** -0.5
     thinned = graph.thinned(_ITEMS_A_USER)
-    by_user = thinned.scaled((graph.lengths + 1.0) ** -0.25, item_scale).to_scipy()
+    by_user = thinned.scaled((graph.lengths + 1.0) ** -0.25, item_scale)
     users = thinned.T.thinned(_USERS_AN_ITEM)
     scale = item_scale * graph.T.lengths / users.lengths.clamp(min=1)
-    by_item = users.with_values(users.values * scale[users.rows]).to_scipy()
-    pairs = by_item.sign() @ np.diff(by_user.indptr)
-    return _by_blocks(lambda rows: by_item[rows] @ by_user, pairs, width, graph.device)
+    by_item = users.with_values(users.values * scale[users.rows])
+    pairs = offsets(by_user.lengths[by_item.indices])[by_item.indptr].diff()
+    return _by_blocks(lambda *rows: by_item.row_range(*rows).times_sparse(by_user), pairs, width)
 
 
 def transitions(
@@ -70,33 +67,36 @@ def transitions(
     distances = torch.arange(1, reach + 1, device=device)
     gains = distances**-power
     row_scale = (counts + 3) ** -0.6 * counts / events.lengths.clamp(min=1)
-    columns = scipy.sparse.diags(((degrees + 3) ** -0.3).cpu().numpy(), format="csr")
+    numbers = torch.arange(len(degrees) + 1, device=device)
+    columns = Csr(numbers, numbers[:-1], (degrees + 3) ** -0.3, len(degrees))
 
-    def block(rows: slice) -> scipy.sparse.csr_matrix:
-        own = events.row_range(rows.start, rows.stop)
+    def block(start: int, stop: int) -> Csr:
+        own = events.row_range(start, stop)
         others = (own.indices[:, None] - distances).clamp_(min=0)  # histories are newest first
-        weights = gains * row_scale[rows][own.rows, None]
+        weights = gains * row_scale[start:stop][own.rows, None]
         weights *= owners.take(others) == owners[own.indices, None]
         if liked is not None:
             weights *= liked.take(others)
         pairs = Csr(own.indptr * reach, items.take(others).view(-1), weights.view(-1), len(degrees))
-        return pairs.to_scipy() @ columns  # the product also sums repeated pairs
+        return pairs.times_sparse(columns)  # the product also sums repeated pairs
 
-    return _by_blocks(block, (events.lengths * reach).cpu().numpy(), width, device)
+    return _by_blocks(block, events.lengths * reach, width)
 
 
-def _by_blocks(
-    block: Callable[[slice], scipy.sparse.csr_matrix],
-    pairs: np.ndarray,
-    width: int,
-    device: torch.device,
-) -> Table:
+def _by_blocks(block: Callable[[int, int], Csr], pairs: Tensor, width: int) -> Table:
     """Return the strongest entries off the diagonal, from blocks of about equally many pairs."""
-    work = pairs.clip(min=_PAIRS_AT_ONCE // _ROWS_AT_ONCE).cumsum(dtype=float) // _PAIRS_AT_ONCE
-    ids = torch.empty(len(pairs), width, dtype=torch.int32, device=device)
-    weights = torch.empty(len(pairs), width, device=device)
-    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(work)) + 1).tolist(), len(pairs)]):
-        counts = Csr.view_of(block(slice(start, stop)), device)
+    at_once = chunk_size(_PAIRS_AT_ONCE, pairs.device)
+    work = pairs.clamp(min=at_once // _ROWS_AT_ONCE).cumsum(0) // at_once
+    ends = [0, *(work.diff().nonzero().squeeze(1) + 1).tolist(), len(pairs)]
+    ids = torch.empty(len(pairs), width, dtype=torch.int32, device=pairs.device)
+    weights = torch.empty_like(ids, dtype=torch.float32)
+
+    def fill(start: int, stop: int) -> None:
+        counts = block(start, stop)
         counts.values.masked_fill_(counts.indices == counts.rows + start, 0)
         ids[start:stop], weights[start:stop] = strongest(counts, width)
+
+    # On the CPU, a block's product and its sort each use one thread.
+    with ThreadPoolExecutor(torch.get_num_threads() if pairs.is_cpu else 1) as pool:
+        list(pool.map(fill, ends[:-1], ends[1:]))
     return ids, weights

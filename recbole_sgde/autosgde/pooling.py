@@ -1,5 +1,7 @@
 """Sums and look-ups by id within each row, in a time that does not depend on the number of ids."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -43,11 +45,9 @@ def sum_by_id(ids: Tensor, values: Tensor, banned: Tensor, n_ids: int) -> Tensor
     columns = torch.arange(width, dtype=torch.int16, device=ids.device)
     slots = torch.empty_like(ids, dtype=torch.int16)
     table = slots.new_empty(_table_rows(ids, n_ids), n_ids)  # only what was written is read
-    for start in range(0, n_rows, len(table)):
-        rows = slice(start, start + len(table))
-        some = ids[rows]
-        part = table[: len(some)].scatter_(1, some, columns.expand_as(some))
-        torch.gather(part.scatter_(1, banned[rows], width), 1, some, out=slots[rows])
+    for part, own, bans, found in _by_table(table, ids, banned, slots):
+        part.scatter_(1, own, columns.expand_as(own))
+        torch.gather(part.scatter_(1, bans, width), 1, own, out=found)
     return values.new_zeros(n_rows, width + 1).scatter_add_(1, slots.long(), values)[:, :width]
 
 
@@ -55,14 +55,20 @@ def look_up(keys: Tensor, values: Tensor, ids: Tensor, n_ids: int) -> Tensor:
     """Return, for (rows, width) ids, the value of that key in the same row, or else 0."""
     found = torch.empty_like(ids, dtype=values.dtype)
     table = found.new_zeros(_table_rows(ids, n_ids), n_ids)
-    for start in range(0, len(ids), len(table)):
-        rows = slice(start, start + len(table))
-        some = keys[rows]
-        part = table[: len(some)].scatter_(1, some, values[rows])
-        torch.gather(part, 1, ids[rows], out=found[rows])
-        part.scatter_(1, some, 0)
+    for part, own, given, wanted, answers in _by_table(table, keys, values, ids, found):
+        torch.gather(part.scatter_(1, own, given), 1, wanted, out=answers)
+        if len(table) < len(ids):
+            part.scatter_(1, own, 0)
     return found
 
 
 def _table_rows(ids: Tensor, n_ids: int) -> int:
-    return max(1, min(len(ids), chunk_size(_TABLE_ENTRIES, ids.device) // n_ids))
+    return max(1, min(len(ids), max(4, chunk_size(_TABLE_ENTRIES, ids.device) // n_ids)))
+
+
+def _by_table(table: Tensor, *arrays: Tensor) -> Iterable[tuple[Tensor, ...]]:
+    """Return the table beside as many rows of each array, again and again."""
+    if len(table) == len(arrays[0]):
+        return [(table, *arrays)]
+    chunks = zip(*(array.split(len(table)) for array in arrays), strict=True)
+    return ((table[: len(chunk[0])], *chunk) for chunk in chunks)

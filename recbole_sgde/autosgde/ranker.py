@@ -1,19 +1,19 @@
 """The second stage: small perceptrons that order a shortlist."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, silu
 
+from ..progress import stage
 from .appeal import fit_appeal
 from .histories import Arrays
 from .listwise import Examples, descend
 
-# Each stands before the name of a group.
-_INPUTS, _BOUNDS, _APPEAL = "ranker.inputs.", "ranker.bounds.", "ranker.appeal."
+_GROUPS = "ranker.groups."  # before a group's name; the array is its place among the inputs
 _WIDTHS = (32, 16, 1)
 _MEMBERS = 3  # equally good fits disagree about the top of a list; their mean is steadier
 _LISTS_A_STEP, _LEARNING_RATE = 48, 0.02
@@ -21,13 +21,13 @@ _MOST_DEVIATIONS = 5
 
 
 def fit_ranker(
-    examples: Examples, sizes: Mapping[str, int], generator: torch.Generator, rated: Tensor | None
+    examples: Examples, groups: Sequence[str], generator: torch.Generator, rated: Tensor | None
 ) -> dict[str, Tensor]:
     """Return the perceptrons as one network's arrays. The features are overwritten.
 
     Args:
         examples: The training lists.
-        sizes: How many features each group has, in their order.
+        groups: The names of the features' groups, in their order.
         generator: Draws the first weights and the batches.
         rated: (hits, features + 1) the hits with their grades, if ratings count.
     """
@@ -51,49 +51,44 @@ def fit_ranker(
     n_steps = int(min(max(evidence / 15, 100), 1500))
     decay = 0.9 * min(2.0, 5000 / evidence) ** 1.5
     shape = (n_steps, _MEMBERS, _LISTS_A_STEP)
+    stage("Learning to rank", n_steps)
     descend(weights, _member_logits, examples, shape, _LEARNING_RATE, decay, generator)
 
     first, first_bias, second, second_bias, third, _ = weights
     first = (first / deviation[:, None]).transpose(0, 1).flatten(1)
-    by_feature = {_INPUTS: first, _BOUNDS: torch.stack([low, high], dim=1)}
-    biases = {"ranker.first_bias": first_bias.flatten() - mean @ first}
+    arrays = {
+        "bounds": torch.stack([low, high])[:, :, None, None],
+        "first": first.T,
+        "first_bias": (first_bias.flatten() - mean @ first)[:, None],
+        "second": second.mT,
+        "second_bias": second_bias.mT,
+        "third": third.flatten() / _MEMBERS,
+    }
     if rated is not None:
         appeal = fit_appeal((rated[:, :-1].clamp(low, high) - mean) / deviation, rated[:, -1])
-        by_feature[_APPEAL] = appeal[:-1] / deviation
-        biases["ranker.appeal_bias"] = appeal[-1] - mean @ by_feature[_APPEAL]
-    by_group = {
-        prefix + name: part.clone()
-        for prefix, array in by_feature.items()
-        for name, part in zip(sizes, array.split(list(sizes.values())), strict=True)
-    }
-    return (
-        by_group
-        | biases
-        | {
-            "ranker.second": torch.block_diag(*second),
-            "ranker.second_bias": second_bias.flatten(),
-            "ranker.third": third.flatten() / _MEMBERS,
-        }
-    )
+        arrays["appeal"] = appeal[:-1] / deviation
+        arrays["appeal_bias"] = appeal[-1] - mean @ arrays["appeal"]
+    arrays |= {f"groups.{name}": torch.tensor(n, device=device) for n, name in enumerate(groups)}
+    return {f"ranker.{name}": array.contiguous().clone() for name, array in arrays.items()}
 
 
 def ranker_groups(arrays: Arrays) -> list[str]:
     """Return the names of the feature groups that a ranker reads: none if nothing was learned."""
-    return sorted(name.removeprefix(_INPUTS) for name in arrays if name.startswith(_INPUTS))
+    places = {name: int(array) for name, array in arrays.items() if name.startswith(_GROUPS)}
+    return [name.removeprefix(_GROUPS) for name in sorted(places, key=places.__getitem__)]
 
 
 def ranker_logits(arrays: Arrays, features: Mapping[str, Tensor]) -> Tensor:
-    """Return the perceptrons' mean (n, length) logits, from each group's features."""
-    inputs = torch.cat(list(features.values()))
-    first, bounds = (torch.cat([arrays[p + name] for name in features]) for p in (_INPUTS, _BOUNDS))
-    inputs.clamp_(bounds[:, :1, None], bounds[:, 1:, None])
-    hidden = silu(torch.addmm(arrays["ranker.first_bias"], inputs.flatten(1).T, first), True)
-    hidden = silu(torch.addmm(arrays["ranker.second_bias"], hidden, arrays["ranker.second"]), True)
-    logits = hidden @ arrays["ranker.third"]
-    if "ranker.appeal_bias" in arrays:
-        weights = torch.cat([arrays[_APPEAL + name] for name in features])
-        logits += logsigmoid(weights @ inputs.flatten(1) + arrays["ranker.appeal_bias"])
-    return logits.view(inputs.shape[1:])
+    """Return (n, length) logits, from the features of `ranker_groups` in that order."""
+    stacked = torch.cat(list(features.values())).clamp_(*arrays["ranker.bounds"])
+    inputs, second = stacked.flatten(1), arrays["ranker.second"]
+    hidden = silu(torch.addmm(arrays["ranker.first_bias"], arrays["ranker.first"], inputs), True)
+    hidden = hidden.view(len(second), -1, inputs.shape[1])
+    hidden = silu(torch.baddbmm(arrays["ranker.second_bias"], second, hidden), True)
+    logits = arrays["ranker.third"] @ hidden.flatten(0, 1)
+    if "ranker.appeal" in arrays:
+        logits += logsigmoid(arrays["ranker.appeal"] @ inputs + arrays["ranker.appeal_bias"])
+    return logits.view(stacked.shape[1:])
 
 
 def _member_logits(inputs: Tensor, weights: list[Tensor]) -> Tensor:

@@ -148,33 +148,41 @@ class AutoScorer(Scorer):
 
     def _rank(self, histories: Histories, k: int, exclude: Csr | None, allowed: Allowed) -> Ranked:
         best = torch.full((len(histories), k), -math.inf, device=self.graph.device)
-        found = torch.full_like(best, NO_ITEM, dtype=torch.long)
-        codes = self.index["items"]
+        found, limits = torch.full_like(best, NO_ITEM, dtype=torch.long), Limits(exclude, allowed)
         for rows, batch in histories.batches():
-            own = Limits(exclude, allowed).of(rows)
-            is_hidden = ~Limits(own.exclude, None).permit(codes.take(batch.items))
-            lists, probabilities = self._scored(batch, batch.items * is_hidden)
-            items = codes.take(lists.items)
-            usable = (lists.items > 0) & own.permit(items)
-            scores, items = _highest(probabilities.masked_fill(~usable, -math.inf), items, k)
-            best[rows, : items.shape[1]], found[rows, : items.shape[1]] = scores, items
-            short = (usable.sum(1) < k).nonzero().squeeze(1)
-            if len(short) and len(
-                items := own.of(short).candidates(self.graph.n_columns, short.device)
-            ):  # below the shortlist
-                columns = self.index["item_codes"][items]
-                scores = self._scores_of(lists[short], probabilities[short], columns)
-                scores, items = _highest(own.of(short).masked(scores, items), items, k)
-                rows = rows[short]
-                best[rows, : items.shape[1]], found[rows, : items.shape[1]] = scores, items
+            scores, items = self._rank_batch(
+                batch, k, limits if len(best) == 1 else limits.of(rows)
+            )
+            best[rows], found[rows] = scores, items
         return best, found.masked_fill_(best == -math.inf, NO_ITEM)
+
+    @torch.inference_mode()
+    def _rank_batch(self, batch: Batch, k: int, limits: Limits) -> Ranked:
+        codes = self.index["items"]
+        is_free = Limits(limits.exclude, None).permit(codes.take(batch.items))
+        lists, probabilities = self._scored(batch, batch.items.masked_fill(is_free, 0))
+        items = codes.take(lists.items)
+        scores, items = _highest(probabilities.where(limits.permit(items), -math.inf), items, k)
+        short = (scores[:, -1] == -math.inf).nonzero().squeeze(1)
+        if len(short):  # these lists reach below the shortlist
+            if len(short) < len(scores):
+                lists, probabilities, limits = lists[short], probabilities[short], limits.of(short)
+            if len(candidates := limits.candidates(self.graph.n_columns, short.device)):
+                every = self._scores_of(lists, probabilities, self.index["item_codes"][candidates])
+                scores[short], items[short] = _highest(
+                    limits.masked(every, candidates), candidates, k
+                )
+        return scores, items
 
 
 def _highest(scores: Tensor, items: Tensor, k: int) -> Ranked:
-    """Return each row's k highest scores and their items. Ties go to the lower item."""
+    """Return each row's k highest scores and their items, the lower first among ties."""
 
     def in_order(bits: Tensor) -> Tensor:  # a negative float's bits run backwards
         return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
     keys = largest((in_order(scores.view(torch.int32)).long() << 32) + (0x7FFFFFFF - items), k)
-    return in_order((keys >> 32).int()).view(torch.float32), 0x7FFFFFFF - (keys & 0x7FFFFFFF)
+    best, items = in_order((keys >> 32).int()).view(torch.float32), ~keys & 0x7FFFFFFF
+    if (missing := k - best.shape[1]) > 0:
+        return pad(best, (0, missing), value=-math.inf), pad(items, (0, missing))
+    return best, items

@@ -9,6 +9,7 @@ from ..data.feedback import likes
 from ..data.interactions import Interactions
 from ..data.splitting import latest_rows
 from ..linalg.sparse import Csr
+from ..progress import stage
 from .attributes import attribute_vectors
 from .candidates import Shortlist, shortlist, with_mix
 from .content import content_arrays, renumbered
@@ -56,15 +57,17 @@ def fit(
     if task == "future" and not _has_future(rows, settings.repeats, seed):
         task = "random"
     is_timed = task != "random" and varies(rows.times)
-    if reuse and reuse.groups and ("clock" in reuse.index) == is_timed:
-        old = reuse.index
-        shared = _named(old, "signals.", "repeats") | renumbered(
-            old, old["item_codes"], old["items"]
+    old = reuse.index if reuse and reuse.groups else None
+    if old and ("clock" in old, "now" in old) == (is_timed, task != "random"):
+        content = renumbered(old, old["item_codes"], old["items"])
+        shared, learned = (
+            _named(old, "signals.", "repeats") | content,
+            _named(old, "mix.", "ranker."),
         )
-        learned = _named(old, "mix.", "ranker.")
     else:
         shared = _shared_arrays(rows, settings.repeats, seed, device)
         learned = _learn(rows, task, settings, shared, seed, device, without)
+    stage("Indexing")
     index = build_index(rows, task, settings.n_components, seed, device, shared)
     index["shortlist_size"] = torch.tensor(settings.shortlist_size, device=device)
     return AutoScorer.from_arrays(with_mix(index, learned), rows)
@@ -87,6 +90,7 @@ def _shared_arrays(
     shared = choose_signals(rows, device)
     if repeats:
         shared["repeats"] = torch.ones((), device=device)
+    stage("Reading attributes")
     if (vectors := attribute_vectors(likes(rows), seed, device)) is not None:
         shared |= content_arrays(vectors, seed)
     return shared
@@ -104,30 +108,34 @@ def _learn(
     """Return the mix and the ranker, or as much of them as the hidden rows can teach."""
     generator = torch.Generator(device).manual_seed(seed)
     mix: dict[str, Tensor] = {}
-    parts, rated, sizes, room = [], [], {}, settings.n_training_lists
-    for fold in training_folds(rows, task, generator, settings.repeats):
+    parts, rated, room = [], [], settings.n_training_lists
+    for number, fold in enumerate(training_folds(rows, task, generator, settings.repeats), 1):
         if task != "random" and varies(fold.visible.times) != varies(rows.times):
             continue
+        stage(f"Fold {number}: indexing")
         index = build_index(fold.visible, fold.task, settings.n_components, seed, device, shared)
         groups = [name for name in available_groups(index) if name not in without]
         questions = fold.questions(index)
-        some = torch.randperm(len(questions.histories), generator=generator, device=device)[:room]
+        some = torch.randperm(len(questions.histories), generator=generator, device=device)
+        # A list with many hidden items teaches more, and so takes more room.
+        spent = (questions.targets.lengths[some].clamp(min=3) / 3).sqrt().cumsum(0)
+        some = some[: int((spent <= room).sum()) + 1]
         mix = mix or _fit_mix(with_mix(index, {}), questions.take(some[:_MIX_LISTS]), generator)
         index = with_mix(index, mix)
+        stage(f"Fold {number}: examples", len(some))
         for lists, hits, grades in _answered(index, questions.take(some), settings.shortlist_size):
             features = build_features(index, lists, groups)
-            sizes = {name: len(values) for name, values in features.items()}
             stacked = torch.cat(list(features.values()))
             parts.append(sample_examples(stacked, lists.items > 0, hits, _RANKER_SAMPLE, generator))
             if grades is not None:
                 rated.append(torch.cat([stacked, grades[None]])[:, hits > 0].T)
         del index  # before the next is built
-        room -= len(some)
+        room -= int(spent[: len(some)][-1:].sum())
         if room <= settings.n_training_lists / 10:  # too little to pay for an index
             break
     if not (examples := joined(parts, _RANKER_HITS)):
         return mix
-    return mix | fit_ranker(examples, sizes, generator, torch.cat(rated) if rated else None)
+    return mix | fit_ranker(examples, groups, generator, torch.cat(rated) if rated else None)
 
 
 def _answered(
@@ -139,8 +147,9 @@ def _answered(
         hits = _on_lists(questions.targets[rows], lists)
         useful = hits.any(1).nonzero().squeeze(1)
         if len(useful):
-            grades = questions.grades and _on_lists(questions.grades[rows], lists)[useful]
-            yield lists[useful], hits[useful], grades
+            grades = questions.grades
+            graded = None if grades is None else _on_lists(grades[rows], lists)[useful]
+            yield lists[useful], hits[useful], graded
 
 
 def _on_lists(matrix: Csr, lists: Shortlist) -> Tensor:
@@ -153,8 +162,8 @@ def _fit_mix(index: Arrays, questions: Questions, generator: torch.Generator) ->
     parts, sizes = [], {}
     for lists, hits, _ in _answered(index, questions, _MIX_LENGTH):
         sums = {
-            name: (views @ lists.votes_for(items, weights, len(index["items"]))).transpose(0, 1)
-            for name, (items, weights, views) in lists.votes.items()
+            name: (votes.views @ lists.votes_for(name)).transpose(0, 1)
+            for name, votes in lists.votes.items()
         }
         sums["floor"] = torch.ones_like(hits)[None]
         sizes = {f"mix.{name}": len(values) for name, values in sums.items()}

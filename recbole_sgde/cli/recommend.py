@@ -59,6 +59,9 @@ def _lists(options: Namespace) -> Iterator[pd.DataFrame]:
         users = list(known) if options.users is None else ids_of(options, "users", known)
         if options.unknown == "error" and (strangers := [u for u in users if u not in known]):
             rec.recommend(strangers)  # so that every process raises, before any list is written
+        if group.size == 1:
+            yield from rec.recommend_in_chunks(users, options.k, unknown=options.unknown, **rules)
+            return
         for chunk in _chunks(users, options.k, rec):
             part = np.array_split(chunk, group.size)[group.rank]
             frame = rec.recommend(part, options.k, unknown=options.unknown, **rules)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
 from recbole.config import Config
 
 from ..data import splitting
@@ -22,6 +23,7 @@ from ..plugin.config import RunConfig
 from ..plugin.dataset import InteractionDataset, split_seed
 from ..plugin.loaders import rows_of
 from ..plugin.metrics import needs_only_lists
+from ..progress import stage
 from ..scorers.popularity import recent_popularity
 from ..serving.saved import Fitted, Quality
 from .quality import measure_quality
@@ -29,6 +31,7 @@ from .run import ROW_KEYS, new_trainer
 
 _SCORING = {"metrics": ["NDCG", "Recall", "Hit"], "topk": [10], "valid_metric": "NDCG@10"}
 _PROTOCOLS = ("future", "next-item", "none")
+_MOST_USERS = 10_000  # more would cost much of a whole ranking, and say little more
 _FEWEST_USERS = 10  # whose held-out rows can choose a protocol, or a number of epochs
 
 
@@ -57,12 +60,14 @@ def fit_table(data: Source, model: str | type, options: dict[str, Any], progress
     """Do the work of `Recommender.fit`, which describes the arguments."""
     config = fit_config(model, options)  # a typo stops the fit before the table is read
     repeats = config["repeatable"]
+    stage("Reading")
     log, summary = read_log(data, options, repeats, config.model_class.reads_events)
     protocol = _protocol(log, options.get("protocol"), repeats)
     config = fit_config(model, options | {"protocol": protocol})
 
     whole, (known, hits) = _training_part(config, log), _validation_split(config, log)
     train = _training_part(config, known) if len(hits) else whole
+    stage("Fitting")
     trainer, valid, quality = new_trainer(config, train), None, {}
     if trainer.trains and len(hits.users.unique()) >= _FEWEST_USERS:
         valid = InteractionDataset.view_of(config, hits)
@@ -72,6 +77,7 @@ def fit_table(data: Source, model: str | type, options: dict[str, Any], progress
     trainer.choose_epochs(train, valid, show_progress=progress)
     if len(hits):
         quality = measure_quality(config, config["model"], trainer.model.scorer, known, hits)
+        stage("Fitting on all rows")
         trainer.refit(whole, progress)
 
     fitted = trainer.model
@@ -130,10 +136,13 @@ def _training_part(config: Config, log: Interactions) -> InteractionDataset:
 def _validation_split(config: Config, log: Interactions) -> tuple[Interactions, Interactions]:
     """Return the rows to fit on first, and the hits that measure that fit, which may be none."""
     if config["eval_step"]:
-        repeats = config["repeatable"]
-        held = splitting.validation_rows(log, config["protocol"], split_seed(config), repeats)
+        repeats, seed = config["repeatable"], split_seed(config)
+        held = splitting.validation_rows(log, config["protocol"], seed, repeats)
         if len(likes(known := log.take(~held))):
-            return known, _hits(log.take(held), known, repeats)
+            hits = _hits(log.take(held), known, repeats)
+            users = hits.users.unique()
+            order = torch.randperm(len(users), generator=torch.Generator().manual_seed(seed))
+            return known, hits.take(torch.isin(hits.users, users[order[:_MOST_USERS]]))
     return log, log.take(slice(0))
 
 

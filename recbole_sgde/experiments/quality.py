@@ -9,6 +9,7 @@ from torch import Tensor
 from ..data.feedback import counted_rows
 from ..data.interactions import Interactions
 from ..plugin.metrics import ListMetrics, Metrics, rounded
+from ..progress import stage
 from ..scorers.base import Scorer
 from ..scorers.popularity import (
     popular_where,
@@ -43,6 +44,7 @@ def measure_quality(
         baselines["Recent popularity"] = recent_popularity(counted).to(config["device"])
     *_, trending = baselines.values()
 
+    stage("Measuring quality", len(metrics.users))
     ranked = scorer.rank(metrics.users, metrics.k, metrics.seen)
     uncovered = ~scorer.coverage()[0][metrics.users]
     lists = {name: popular_where(uncovered, ranked, trending, metrics.seen, None)[1]}

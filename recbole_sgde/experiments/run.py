@@ -20,6 +20,7 @@ from ..plugin import properties
 from ..plugin.config import RunConfig
 from ..plugin.loaders import rows_of
 from ..plugin.trainer import FastTrainer, trainer_over
+from ..progress import Progress
 from ..scorers.popularity import recent_popularity
 from .quality import new_user_metrics
 
@@ -84,8 +85,9 @@ def run_experiment(
     del dataset
 
     init_seed(config["seed"], config["reproducibility"])
-    trainer = new_trainer(config, train)
     progress = verbose and config["show_progress"]
+    with Progress(progress):
+        trainer = new_trainer(config, train)
     trainer.fit(train, valid, verbose=verbose, saved=saved, show_progress=progress)
     test_result = trainer.evaluate(test, load_best_model=False, show_progress=progress)
     result = {

@@ -30,7 +30,8 @@ class Limits(NamedTuple):
         if isinstance(self.allowed, Csr):
             permitted = self.allowed.contains(rows, items)
         else:
-            permitted = items >= FIRST_ITEM if self.allowed is None else self.allowed.take(items)
+            permitted = items >= FIRST_ITEM
+            permitted = permitted if self.allowed is None else permitted & self.allowed.take(items)
         return (
             permitted if self.exclude is None else permitted & ~self.exclude.contains(rows, items)
         )

@@ -118,6 +118,24 @@ class Csr:
             include_last_offset=True,
         )
 
+    def times_sparse(self, other: Csr) -> Csr:
+        """The product. Either factor may repeat a column, and a row's columns are in any order."""
+        if self.indices.is_cpu:  # SciPy's kernel needs no sort, and is several times as fast
+            return Csr.view_of(self.to_scipy() @ other._as_scipy, self.device)
+        terms = other[self.indices]
+        sources = terms.rows
+        keys, places = terms.indices.add(self.rows[sources], alpha=1 << 32).unique(
+            return_inverse=True
+        )
+        products = terms.values * self.values[sources]
+        sums = products.new_zeros(len(keys)).index_add_(0, places, products)
+        starts = torch.arange(self.shape[0] + 1, device=self.device) << 32
+        return Csr(torch.searchsorted(keys, starts), keys & (1 << 32) - 1, sums, other.n_columns)
+
+    @cached_property
+    def _as_scipy(self) -> scipy.sparse.csr_matrix:
+        return self.to_scipy()
+
     def __getitem__(self, rows: Tensor) -> Csr:
         """The given rows, in the given order."""
         if rows.shape[0] == 1:
@@ -168,6 +186,9 @@ class Csr:
 
     def contains(self, rows: Tensor, columns: Tensor) -> Tensor:
         """Whether each (row, column) pair holds an entry. The arguments broadcast."""
-        keys = pad(self.rows * self.n_columns + self.indices, (0, 1), value=-1)
-        wanted = rows * self.n_columns + columns
-        return keys[torch.searchsorted(keys[:-1], wanted)] == wanted
+        wanted = columns.add(rows, alpha=self.n_columns)
+        return self._keys.take(torch.searchsorted(self._keys, wanted)) == wanted
+
+    @cached_property
+    def _keys(self) -> Tensor:
+        return pad(self.indices.add(self.rows, alpha=self.n_columns), (0, 1), value=1 << 62)

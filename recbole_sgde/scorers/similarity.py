@@ -12,6 +12,7 @@ from ..linalg.dense import chunk_size, dot_rows
 from ..linalg.limits import Limits
 from ..linalg.ranking import NO_ITEM
 from ..linalg.selection import best_columns
+from ..progress import advance
 from .base import Ranked, Scorer
 
 _SCORES_AT_ONCE = 1 << 21
@@ -61,5 +62,6 @@ class Similarity:
             scores, places = best_columns(limits.of(rows).masked(scores, items), k)
             best[rows] = pad(scores, (0, k - scores.shape[1]), value=-math.inf)
             found[rows] = pad(items[places], (0, k - scores.shape[1]))
+            advance(len(rows))
         best.masked_fill_(self.support[queries, None] == 0, -math.inf)
         return best, found.masked_fill_(best == -math.inf, NO_ITEM)

@@ -17,6 +17,7 @@ from ..data.interactions import FINER_UNITS_FROM
 from ..linalg.devices import chosen_device
 from ..linalg.limits import Allowed, Limits
 from ..linalg.sparse import Csr
+from ..progress import Progress, stage
 from ..scorers.base import Ranked
 from ..scorers.factors import FactorScorer
 from ..scorers.popularity import popular_where
@@ -62,7 +63,7 @@ class Recommender:
 
     @classmethod
     def fit(
-        cls, data: Source, model: str | type = "AutoSGDE", *, progress: bool = False, **options: Any
+        cls, data: Source, model: str | type = "AutoSGDE", *, progress: bool = True, **options: Any
     ) -> Self:
         """Measure quality on held-out rows, then fit on all of them.
 
@@ -70,7 +71,7 @@ class Recommender:
             data: A path or a list of paths, a folder of Parquet parts, a pandas, Polars or Arrow
                 table, a DuckDB relation, or a SciPy sparse matrix.
             model: One of this package's models, or a subclass of one.
-            progress: Whether to show the epochs on a terminal.
+            progress: Whether a long fit shows its stage on a terminal.
             **options: These; how to read the table, such as `user_column`; and the model's
                 settings, such as `seed` or `use_gpu`.
 
@@ -83,7 +84,8 @@ class Recommender:
         """
         from ..experiments.fitting import fit_table
 
-        return cls(fit_table(data, model, options, progress))
+        with Progress(progress):
+            return cls(fit_table(data, model, options, progress))
 
     @classmethod
     def load(cls, path: FilePath, *, use_gpu: bool = True, gpu_id: int | str = 0) -> Self:
@@ -183,10 +185,12 @@ class Recommender:
         if unknown == "skip":
             names, codes = names[codes > 0], codes[codes > 0]
         hidden = self._disliked if self._repeats(rules) else self._seen
-        step = max(1, ROWS_AT_ONCE // k)
+        step, progress = max(1, ROWS_AT_ONCE // k), Progress(len(codes) > 1)
         for at in range(0, max(len(codes), 1), step):
             some, owners = codes[at : at + step], names[at : at + step]
-            lists = read.apply(partial(self._rank, some), owners, hidden[self._tensor(some)], k)
+            with progress:
+                stage("Ranking", len(codes), at)
+                lists = read.apply(partial(self._rank, some), owners, hidden[self._tensor(some)], k)
             yield self._frame(lists, read.attributes, user=owners)
 
     def recommend_for(self, history: Ids | Source, k: int = 10, **options: Any) -> pd.DataFrame:
@@ -219,7 +223,9 @@ class Recommender:
             )
             return self._trending_where(uncovered[rows], ranked, exclude, allowed)
 
-        lists = read.apply(rank, histories.user_ids, hidden, k)
+        with Progress(len(uncovered) > 1):
+            stage("Ranking", len(uncovered))
+            lists = read.apply(rank, histories.user_ids, hidden, k)
         return self._frame(lists, read.attributes, **({} if names is None else {"user": names}))
 
     def similar_items(
@@ -246,7 +252,9 @@ class Recommender:
         def rank(rows: np.ndarray, k: int, exclude: Csr, allowed: Allowed) -> Ranked:
             return self._similarity.rank(self._tensor(codes[rows]), k, Limits(exclude, allowed))
 
-        lists = read.apply(rank, names, themselves, self._capped(k))
+        with Progress(len(codes) > 1):
+            stage("Comparing items", len(codes))
+            lists = read.apply(rank, names, themselves, self._capped(k))
         return self._frame(lists, read.attributes, query=names)
 
     def explain(self, user: Id, item: Id, k: int = 10) -> pd.DataFrame:
