@@ -29,7 +29,7 @@ from .sasrec import sasrec_curve
 
 ROOT, RELEASE = Path(__file__).parent.parent, "9a42831"
 CASES = {"gowalla-paper": "none", "ml-1m": "none", "beauty": "future", "ml-100k": "future"}
-GRID = {"factors": [16, 64, 128], "regularization": [10, 100], "alpha": [5, 20, 60]}
+GRID = {"factors": [16, 64, 128], "regularization": [10, 100], "alpha": [10, 60]}
 
 
 def timed(rows: pd.DataFrame, side: str, als: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -51,9 +51,9 @@ def scores(
     for seed in SEEDS[:3]:
         if not (file := runs.folder / f"lists-{digest.hexdigest()[:16]}-{seed}.pickle").exists():
             runs.folder.mkdir(parents=True, exist_ok=True)
-            Recommender.fit(train, seed=seed, **options).recommend(users, allow=allow).to_pickle(
-                file
-            )
+            Recommender.fit(train, seed=seed, eval_step=0, **options).recommend(
+                users, allow=allow
+            ).to_pickle(file)
         found.append(ndcg(pd.read_pickle(file), hits[hits["user"].isin(users)]))
     return found
 
