@@ -11,6 +11,7 @@ import torch
 from support import QUICK, configure, pairs
 
 from recbole_sgde import Recommender
+from recbole_sgde.experiments import fitting
 from recbole_sgde.experiments.run import run_experiment
 from recbole_sgde.serving import recommender, saved
 
@@ -131,6 +132,13 @@ def test_ids_come_in_any_flat_container():
         assert fitted.recommend(1, deny=deny)["item"].tolist() == ["3"]
     with pytest.raises(ValueError, match="single column"):
         fitted.recommend(1, deny=pd.DataFrame({"item": [2]}))
+
+
+def test_quality_is_measured_on_a_bounded_number_of_returning_users(rows, monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_USERS", 25)
+    newcomers = pd.DataFrame({"user": range(40), "item": "i1", "timestamp": 2e9})
+    own = Recommender.fit(pd.concat([rows, newcomers]), "SGDE").quality["SGDE"]
+    assert (own["users"], own["new_users"]) == (25, 40)
 
 
 def test_chunks_join_up(fits, monkeypatch):

@@ -1,5 +1,6 @@
 """Rules give the whole ranking, less what a plain loop would leave out."""
 
+import pickle
 from collections import Counter
 from pathlib import Path
 
@@ -101,6 +102,17 @@ def test_rules_and_feedback_give_the_same_lists_on_a_gpu(rows, name, gpu):
             found, right = (getattr(r, call)(ids, **rules)["score"] for r in (on_gpu, on_cpu))
             np.testing.assert_allclose(found, right, atol=1e-3)
     assert len(on_gpu.explain("u1", "i1", 3)) == len(on_gpu.recommend_for(["i1"], 3)) == 3
+
+
+def test_denying_an_own_item_leaves_the_other_scores_alone(rec, rows):
+    own, whole = rows.loc[rows["user"] == "u1", "item"][:3], rec.recommend("u1", 999, repeats=True)
+    rest = rec.recommend("u1", 999, repeats=True, deny=own)
+    assert rest["score"].tolist() == whole.loc[~whole["item"].isin(own), "score"].tolist()
+
+
+def test_a_recommender_that_has_used_rules_can_go_to_another_process(rec):
+    lists = rec.recommend("u1", allow=FEW)
+    assert pickle.loads(pickle.dumps(rec)).recommend("u1", allow=FEW).equals(lists)
 
 
 def test_a_list_that_changes_between_calls_is_read_again(rec):

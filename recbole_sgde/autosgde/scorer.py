@@ -90,10 +90,8 @@ class AutoScorer(Scorer):
         scores = []
         for some in left_out.split(16):
             kept = entries.take((places + (places >= some)).clamp_(max=length))
-            lists, probabilities = self._scored(
-                history.gathered(kept, length - (some < length).long())
-            )
-            scores.append(self._scores_of(lists, probabilities, target)[:, 0])
+            shorter = history.gathered(kept, length - (some < length).long())
+            scores.append(self._scores_of(*self._scored(shorter), target)[:, 0])
         found = torch.cat(scores)
         falls = found.new_zeros(len(reasons)).index_copy_(0, tried, found[-1] - found[:-1])
         return index["items"][batch.items[0, reasons]], falls
@@ -103,9 +101,8 @@ class AutoScorer(Scorer):
         vectors = index["fine.vectors"] * index["fine.values"].square()
         if "content.vectors" in index:  # the more users an item has, the less its attributes count
             trust = (index["degrees"] / (index["degrees"] + _DOUBT)).sqrt()[:, None]
-            vectors = torch.cat(
-                [normalize(vectors) * trust, normalize(index["content.vectors"]) / 2], dim=1
-            )
+            content = normalize(index["content.vectors"]) / 2
+            vectors = torch.cat([normalize(vectors) * trust, content], dim=1)
         return vectors[index["item_codes"]]
 
     def coverage(self) -> tuple[Tensor, Tensor]:
@@ -141,26 +138,25 @@ class AutoScorer(Scorer):
         mixed = mix_of_items(self.index, lists, distinct).clamp_(min=1e-37).log_()
         scores = pad(mixed.mul_(1 / _LOG_RANGE).sub_(1), (0, 1))
         places = torch.searchsorted(distinct, lists.items).clamp_(max=len(distinct) - 1)
-        scores.scatter_(
-            1, places.where(distinct[places] == lists.items, len(distinct)), probabilities
-        )
+        places.masked_fill_(distinct[places] != lists.items, len(distinct))
+        scores.scatter_(1, places, probabilities)
         return scores.index_select(1, columns).masked_fill_(items == 0, _UNKNOWN)
 
     def _rank(self, histories: Histories, k: int, exclude: Csr | None, allowed: Allowed) -> Ranked:
         best = torch.full((len(histories), k), -math.inf, device=self.graph.device)
         found, limits = torch.full_like(best, NO_ITEM, dtype=torch.long), Limits(exclude, allowed)
         for rows, batch in histories.batches():
-            scores, items = self._rank_batch(
-                batch, k, limits if len(best) == 1 else limits.of(rows)
-            )
-            best[rows], found[rows] = scores, items
+            own = limits if len(best) == 1 else limits.of(rows)
+            best[rows], found[rows] = self._rank_batch(batch, k, own)
         return best, found.masked_fill_(best == -math.inf, NO_ITEM)
 
     @torch.inference_mode()
     def _rank_batch(self, batch: Batch, k: int, limits: Limits) -> Ranked:
         codes = self.index["items"]
-        is_free = Limits(limits.exclude, None).permit(codes.take(batch.items))
-        lists, probabilities = self._scored(batch, batch.items.masked_fill(is_free, 0))
+        # All of a history's likes compete, or none: to deny one must not reorder the others.
+        compete = Limits(limits.exclude, None).permit(codes.take(batch.items)).any(1, keepdim=True)
+        banned = batch.items - batch.only_liked(batch.items) * compete
+        lists, probabilities = self._scored(batch, banned)
         items = codes.take(lists.items)
         scores, items = _highest(probabilities.where(limits.permit(items), -math.inf), items, k)
         short = (scores[:, -1] == -math.inf).nonzero().squeeze(1)
@@ -169,9 +165,8 @@ class AutoScorer(Scorer):
                 lists, probabilities, limits = lists[short], probabilities[short], limits.of(short)
             if len(candidates := limits.candidates(self.graph.n_columns, short.device)):
                 every = self._scores_of(lists, probabilities, self.index["item_codes"][candidates])
-                scores[short], items[short] = _highest(
-                    limits.masked(every, candidates), candidates, k
-                )
+                every = limits.masked(every, candidates)
+                scores[short], items[short] = _highest(every, candidates, k)
         return scores, items
 
 

@@ -115,15 +115,11 @@ def evaluate_table(fitted: Fitted, data: Source, options: dict[str, Any]) -> Qua
     later = read_interactions(data, ReadOptions(**options), keep="all")[0]
     later = replace(later.recoded(known.user_ids, known.item_ids), feedback=known.feedback)
     where = {"use_gpu": device.type == "cuda", "gpu_id": device.index or 0}
-    config, hits = (
-        fit_config("SGDE", where | {"repeats": fitted.repeats}),
-        _hits(later, known, fitted.repeats),
-    )
+    config = fit_config("SGDE", where | {"repeats": fitted.repeats})
+    hits = _hits(later, known, fitted.repeats)
     if quality := measure_quality(config, fitted.model, fitted.scorer, known, hits):
         return quality
-    raise ValueError(
-        "no row has a user whom the model knows, and is a hit: liked, a success and new"
-    )
+    raise ValueError("no row has a user whom the model knows, and is new, liked and a success")
 
 
 def _training_part(config: Config, log: Interactions) -> InteractionDataset:
@@ -141,8 +137,9 @@ def _validation_split(config: Config, log: Interactions) -> tuple[Interactions, 
         if len(likes(known := log.take(~held))):
             hits = _hits(log.take(held), known, repeats)
             users = hits.users.unique()
+            users = users[known.users.bincount(minlength=log.shape[0])[users] > 0]
             order = torch.randperm(len(users), generator=torch.Generator().manual_seed(seed))
-            return known, hits.take(torch.isin(hits.users, users[order[:_MOST_USERS]]))
+            return known, hits.take(~torch.isin(hits.users, users[order[_MOST_USERS:]]))
     return log, log.take(slice(0))
 
 
@@ -187,5 +184,5 @@ def _fitted(
         trending=recent_popularity(counted_rows(seen, config["repeatable"])).to(config["device"]),
         quality=quality,
         summary=summary,
-        repeats=bool(config["repeatable"]),
+        repeats=bool(config["repeats"]),
     )

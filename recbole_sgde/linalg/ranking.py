@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import nullcontext
+from functools import cached_property
 
 import numpy as np
 import scipy  # it loads scipy.sparse on first use
@@ -77,7 +78,6 @@ class ItemIndex:
         items = torch.arange(len(vectors), device=vectors.device) if items is None else items
         norms, order = _finite_norms(vectors[items]).sort(descending=True, stable=True)
         self.all_vectors, self.items = vectors, items[order]
-        self.subsets = WeakIdKeyDictionary()  # by mask, for as long as the caller keeps that
         self.vectors = vectors.index_select(0, torch.cat([self.items, self.items[:1]]))  # a spare
         self.norms = norms.cpu().numpy() * _SLACK
         self.places = torch.full((len(vectors),), len(self.items), device=vectors.device)
@@ -97,13 +97,21 @@ class ItemIndex:
         with nullcontext() if users.is_cpu else full_precision:  # on a CPU it only costs time
             return self._search_one(users[0], k, exclude, allowed)
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_subsets"}
+
+    @cached_property
+    def _subsets(self) -> WeakIdKeyDictionary:
+        """By mask, for as long as the caller keeps that."""
+        return WeakIdKeyDictionary()
+
     def _subset(self, mask: Tensor) -> ItemIndex | None:
         """Return an index of a mask's items, unless they are too many to be worth a copy."""
-        if mask not in self.subsets:
+        if mask not in self._subsets:
             items = (mask & (self.places < len(self.norms))).nonzero().squeeze(1)
             is_narrow = 4 * len(items) <= len(self.norms)
-            self.subsets[mask] = ItemIndex(self.all_vectors, items) if is_narrow else None
-        return self.subsets[mask]
+            self._subsets[mask] = ItemIndex(self.all_vectors, items) if is_narrow else None
+        return self._subsets[mask]
 
     def _search_entries(
         self, users: Tensor, k: int, exclude: Csr | None, allowed: Csr

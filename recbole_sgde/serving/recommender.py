@@ -278,6 +278,9 @@ class Recommender:
         """Return a row for each item, by id."""
         return _vector_frame(self._factors().item_vectors, self._items)
 
+    def __reduce__(self) -> tuple[type, tuple[saved.Fitted]]:
+        return type(self), (self._fitted,)  # to another process, without the caches
+
     def __repr__(self) -> str:
         sizes = f"{len(self._users.texts) - 1:,} users, {len(self._items.texts) - 1:,} items"
         return f"<Recommender {self._fitted.model}: {sizes}; held-out quality {self.quality}>"

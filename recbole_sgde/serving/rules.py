@@ -25,7 +25,7 @@ Rank = Callable[[np.ndarray, int, Csr, Allowed], Ranked]
 """From some lists' numbers, k, their items to exclude and those allowed, to those lists."""
 
 _REMEMBERED = 32  # masks, since most calls repeat one of a few rules
-_FEW_DENIED = 256  # so many cost less to exclude from each list than a mask of all items costs
+_FEW_DENIED = 256  # over all lists: so few cost less to exclude than to make a mask of all items
 
 
 class Options(TypedDict, total=False):
@@ -137,17 +137,14 @@ class RuleReader:
             elif rule is not None:
                 shared[name] = tuple(listed(rule, "item"))
         denied = np.zeros(0, np.int64)
-        if 0 < len(shared.get("deny", ())) <= _FEW_DENIED:
+        if 0 < len(shared.get("deny", ())) * len(owners) <= _FEW_DENIED:
             denied = self._codes(shared.pop("deny"), "deny")
         wanted = conditions(where) if where is not None else ()
-        mask = (
-            self._mask(shared.get("allow"), shared.get("deny"), wanted)
-            if shared or wanted
-            else None
-        )
+        mask = None
+        if shared or wanted:
+            mask = self._mask(shared.get("allow"), shared.get("deny"), wanted)
         caps, names = self._caps(options.get("max_per") or {}), options.get("attributes")
-        names = [] if names is None else names
-        shown = {name: self._cells(name) for name in listed(names, "name")}
+        shown = {} if names is None else {n: self._cells(n) for n in listed(names, "attribute")}
         return Rules(mask, denied, own.get("allow", {}), own.get("deny", {}), caps, shown)
 
     @cached_property
@@ -157,13 +154,9 @@ class RuleReader:
     def _codes(self, ids: Ids, name: str) -> np.ndarray:
         """Return items' codes. Some item must be known, if only to the catalogue."""
         texts, codes = self._items.look_up(ids)
-        if (
-            len(codes)
-            and not codes.any()
-            and not (self._given and np.isin(texts, self._given.ids).any())
-        ):
-            raise ValueError(f"no item of {name} is known: {sample(texts)}")
-        return codes
+        if codes.any() or not len(codes) or (self._given and set(texts) & set(self._given.ids)):
+            return codes
+        raise ValueError(f"no item of {name} is known: {sample(texts)}")
 
     def _catalogue(self, purpose: str) -> Catalogue:
         if self._given is None:
