@@ -1,8 +1,13 @@
 """Small data, and shortcuts that several test files share."""
 
 import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -90,3 +95,16 @@ def random_graph(n_users, n_items, density, seed):
     held = np.random.default_rng(seed).random((n_users, n_items)) < density
     held[:, 0] = False
     return Csr.from_scipy(scipy.sparse.csr_matrix(held))
+
+
+@contextmanager
+def serving(model_file):
+    """A client of the serve command, on a loopback port that the system chooses."""
+    command = [sys.executable, "-m", "recbole_sgde", "serve", model_file, "--port=0"]
+    with subprocess.Popen(command, env=CHILD_ENV, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            found = (re.search(r"http://127.0.0.1:\d+", line) for line in server.stderr)
+            with httpx.Client(base_url=next(filter(None, found))[0], trust_env=False) as client:
+                yield client
+        finally:
+            server.terminate()

@@ -7,8 +7,13 @@ import torch
 from support import QUICK, configure, write_inter
 
 from recbole_sgde import Recommender
+from recbole_sgde.autosgde.candidates import shortlist, with_mix
+from recbole_sgde.autosgde.features import build_features
+from recbole_sgde.autosgde.histories import Histories
+from recbole_sgde.autosgde.index import build_index
 from recbole_sgde.autosgde.repeats import item_repeats, pair_repeats
 from recbole_sgde.cli import main
+from recbole_sgde.data.reader import read_interactions
 from recbole_sgde.experiments.run import run_experiment
 
 
@@ -36,6 +41,21 @@ def test_counts_and_times_of_a_pair_match_a_worked_example():
     rates = item_repeats(torch.tensor([1, 2, 1]), torch.tensor([0.7, 0.5, 0.2]), found, 3).exp()
     assert rates[1:, 0].tolist() == pytest.approx([2 / 5 + 0.01, 1 / 4 + 0.01])
     assert rates[1:, 2].tolist() == pytest.approx([0.301, 0.301])
+
+
+def test_the_ranker_sees_how_overdue_each_own_item_is():
+    """Ten rows, so each is a tenth of the clock. The first user had x at 0.1, 0.3 and 0.7."""
+    table = pd.DataFrame(
+        {"user": list("ababbbabbb"), "item": list("xyxzvwxuts"), "time": range(10)}
+    )
+    rows, cpu = read_interactions(table, keep="all")[0], torch.device("cpu")
+    index = with_mix(build_index(rows, "future", 2, 0, cpu, {"repeats": torch.ones(())}), {})
+    lists = shortlist(index, Histories.of(index)[1:2].padded(1), 9)
+    features = build_features(index, lists, ["repeats"])["repeats"][:, 0]
+    assert rows.item_ids[index["items"][lists.items[0, 0]]] == "x" and not features[:13, 1:].any()
+    count, age, first, last_gap, mean_gap, overdue = features[5:11, 0].exp().tolist()
+    expected = [3, 0.303, 0.903, 0.403, 0.303, 1]
+    assert [count, age, first, last_gap, mean_gap, overdue] == pytest.approx(expected, rel=0.01)
 
 
 def test_autosgde_learns_when_an_item_is_due(groceries):

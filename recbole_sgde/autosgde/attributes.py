@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..data.catalogue import Catalogue
 from ..data.interactions import Interactions
+from ..linalg.dense import least_squares
 from ..linalg.sorting import stable_order
 from ..linalg.sparse import Csr
 from ..linalg.svd import factorise
@@ -24,6 +25,37 @@ _SAMPLED_PAIRS, _LEAST_WEIGHT = 20_000, 0.05
 
 def attribute_vectors(rows: Interactions, seed: int, device: torch.device) -> Tensor | None:
     """Return (items, d) vectors, zero for an item without attributes; or None if all are."""
+    if (terms := _terms(rows, seed)) is None:
+        return None
+    size = min(_MOST_COMPONENTS, *terms.shape)
+    u, s, _ = factorise(Csr.from_scipy(terms, device), size, seed, tolerance=0.1)
+    u, s = u[:, s > 1e-3 * s[0]], s[s > 1e-3 * s[0]]
+    # Whitening: what many items share says little, and terms that go together count once.
+    vectors = u * s * (s.square() + _RIDGE * s.square().mean()).rsqrt()
+    return vectors / vectors.norm(dim=1).max()
+
+
+def revised_vectors(vectors: Tensor, rows: Interactions, earlier: Interactions) -> Tensor:
+    """Return (items, d) vectors, in which items with new attributes are placed by the others."""
+    terms = _terms(rows, seed=0)
+    if terms is None or rows.catalogue is None or earlier.catalogue is None:
+        return vectors
+    new, old = (part.aligned(rows.item_ids) for part in (rows.catalogue, earlier.catalogue))
+    changed = np.arange(len(vectors)) >= earlier.shape[1]
+    for name, column in {**old.cells, **old.vectors}.items():
+        changed |= ({**new.cells, **new.vectors}[name] != column).reshape(len(column), -1).any(1)
+    is_changed, matrix = (
+        torch.from_numpy(changed).to(vectors.device),
+        Csr.from_scipy(terms, vectors.device),
+    )
+    # Singular vectors are linear in the terms, so their image under the Gram matrix gives them.
+    images = matrix @ (matrix.T @ (vectors * ~is_changed[:, None]))
+    placed = images @ least_squares(images[~is_changed], vectors[~is_changed])
+    return torch.where(is_changed[:, None], placed, vectors)
+
+
+def _terms(rows: Interactions, seed: int) -> scipy.sparse.csr_matrix | None:
+    """Return (items, terms) unit rows of all attributes, or None if no two items share any."""
     if rows.catalogue is None:
         return None
     from sklearn.preprocessing import normalize as unit_rows
@@ -32,13 +64,7 @@ def attribute_vectors(rows: Interactions, seed: int, device: torch.device) -> Te
     if not any(block.nnz for block in blocks):
         return None
     weights = _weights(blocks, rows, seed)
-    terms = unit_rows(scipy.sparse.hstack([w * b for w, b in zip(weights, blocks, strict=True)]))
-    size = min(_MOST_COMPONENTS, *terms.shape)
-    u, s, _ = factorise(Csr.from_scipy(terms, device), size, seed, tolerance=0.1)
-    u, s = u[:, s > 1e-3 * s[0]], s[s > 1e-3 * s[0]]
-    # Whitening: what many items share says little, and terms that go together count once.
-    vectors = u * s * (s.square() + _RIDGE * s.square().mean()).rsqrt()
-    return vectors / vectors.norm(dim=1).max()
+    return unit_rows(scipy.sparse.hstack([w * b for w, b in zip(weights, blocks, strict=True)]))
 
 
 def _blocks(catalogue: Catalogue) -> Iterator[scipy.sparse.csr_matrix]:

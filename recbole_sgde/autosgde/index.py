@@ -6,6 +6,7 @@ the caller's codes or on ids without a row. The catalogue's other items come las
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import torch
@@ -14,7 +15,7 @@ from torch.nn.functional import normalize, one_hot, pad
 
 from ..data.feedback import counted_rows
 from ..data.interactions import Interactions
-from ..linalg.graph import degree_scale, normalised
+from ..linalg.graph import degree_scale, normalised, reciprocal
 from ..linalg.sorting import stable_order
 from ..linalg.sparse import Csr, offsets
 from ..linalg.svd import factorise
@@ -41,13 +42,15 @@ def build_index(
     seed: int,
     device: torch.device,
     shared: Arrays | None = None,
+    earlier: Arrays | None = None,
 ) -> dict[str, Tensor]:
     """Return the arrays by name.
 
     Under the task "random" there is no "now", the earliest moment that a history is asked about,
     and nothing that needs an order. Without times there is no "clock", and nothing that needs one.
     `shared` is what all indexes of a fit have in common: the signals to read, the content arrays
-    in the caller's codes, and "repeats" if a user's items may come again.
+    in the caller's codes, and "repeats" if a user's items may come again. With an `earlier`
+    index, whose codes these rows keep, no SVD is run.
     """
     shared = shared or {}
     counted = counted_rows(rows, "repeats" in shared)
@@ -69,6 +72,11 @@ def build_index(
     width, size = _sizes(graph, task)
     size, half = min(n_components, size, *shape), width // 2
 
+    index["in_svd"] = degrees > 0
+    if earlier is not None:
+        index["in_svd"] = earlier["in_svd"][earlier["item_codes"][index["items"]]]
+    spectrum = partial(_spectrum, index, earlier, seed)
+
     tables = _peer_tables(dated, histories, degrees, half)
     tables["neighbors"] = co_occurrences(graph, width)
     ids, weights = tables["neighbors"]
@@ -77,7 +85,7 @@ def build_index(
         tables["next"] = transitions(seen, degrees, reach=2, power=2.0, width=half)
         tables["later"] = transitions(seen, degrees, reach=20, power=0.7, width=width)
         later = _as_matrix(tables["later"])
-        index |= _spectrum("sequence", later, min(size, _SEQUENCE_COMPONENTS), seed)
+        index |= spectrum("sequence", later, min(size, _SEQUENCE_COMPONENTS))
         index["sequence.sources"] = later @ index["sequence.vectors"]
     for name, (ids, weights) in tables.items():
         index[f"{name}.ids"], index[f"{name}.weights"] = ids, weights
@@ -87,9 +95,9 @@ def build_index(
         ("fine", graph, _FINE_ALPHA, size),
         ("coarse", recent, _COARSE_ALPHA * float(recent.values.mean()), math.ceil(size / 4)),
     ):
-        index |= _spectrum(name, normalised(matrix, alpha), count, seed)
+        index |= spectrum(name, normalised(matrix, alpha), count)
         index[f"{name}.scales"] = degree_scale(matrix.column_sums(), alpha)
-    index["fine.octaves"] = _octaves(size, device)
+    index["fine.octaves"] = _octaves(len(index["fine.values"]), device)
     index["audience"] = _audience(graph, index)
     if "clock" in index:
         readings = read_quantiles(index["clock"], counted.known_times())
@@ -148,8 +156,19 @@ def _peer_tables(dated: Csr, histories: Histories, degrees: Tensor, width: int) 
     return {"users": leading(by_item, width), "peers": leading(by_user, width)}
 
 
-def _spectrum(name: str, matrix: Csr, size: int, seed: int) -> dict[str, Tensor]:
-    _, values, vectors = factorise(matrix, size, seed, _SVD_TOLERANCE)
+def _spectrum(
+    index: Arrays, earlier: Arrays | None, seed: int, name: str, matrix: Csr, size: int
+) -> dict[str, Tensor]:
+    """Return a matrix's singular values and right vectors, or those of an earlier index.
+
+    Items that had no user at the time of the SVD are then placed by one step of the power method.
+    """
+    if earlier is None:
+        _, values, vectors = factorise(matrix, size, seed, _SVD_TOLERANCE)
+    else:
+        values, in_svd = earlier[f"{name}.values"], index["in_svd"][:, None]
+        vectors = earlier[f"{name}.vectors"][earlier["item_codes"][index["items"]]] * in_svd
+        vectors = vectors.where(in_svd, matrix.T @ (matrix @ vectors) * reciprocal(values.square()))
     return {
         f"{name}.values": values,
         f"{name}.vectors": vectors,

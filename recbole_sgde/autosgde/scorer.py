@@ -42,6 +42,7 @@ class AutoScorer(Scorer):
     groups: list[str]
     """The feature groups that the ranker reads."""
     shortlist_size: int
+    reads_events = True
 
     def rank(
         self, users: Tensor, k: int, exclude: Csr | None = None, allowed: Allowed = None
@@ -110,6 +111,15 @@ class AutoScorer(Scorer):
         if "content.vectors" in self.index:
             items |= self.index["content.vectors"].any(1)[self.index["item_codes"]]
         return users, items
+
+    @property
+    def reads_attributes(self) -> bool:
+        return "content.vectors" in self.index
+
+    def updated(self, rows: Interactions, earlier: Interactions) -> Self:
+        from .training import updated_index  # a scorer that only ranks need not import it
+
+        return self.from_arrays(updated_index(self.index, rows, earlier), rows)
 
     def arrays(self) -> dict[str, Tensor]:
         return dict(self.index)

@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..data.feedback import likes
 from ..data.interactions import Interactions
 from ..data.splitting import latest_rows
 from ..linalg.sparse import Csr
 from ..progress import stage
-from .attributes import attribute_vectors
+from .attributes import attribute_vectors, revised_vectors
 from .candidates import Shortlist, shortlist, with_mix
 from .content import content_arrays, renumbered
 from .features import GROUPS, available_groups, build_features
@@ -59,11 +60,7 @@ def fit(
     is_timed = task != "random" and varies(rows.times)
     old = reuse.index if reuse and reuse.groups else None
     if old and ("clock" in old, "now" in old) == (is_timed, task != "random"):
-        content = renumbered(old, old["item_codes"], old["items"])
-        shared, learned = (
-            _named(old, "signals.", "repeats") | content,
-            _named(old, "mix.", "ranker."),
-        )
+        shared, learned = _carried_over(old)
     else:
         shared = _shared_arrays(rows, settings.repeats, seed, device)
         learned = _learn(rows, task, settings, shared, seed, device, without)
@@ -71,6 +68,26 @@ def fit(
     index = build_index(rows, task, settings.n_components, seed, device, shared)
     index["shortlist_size"] = torch.tensor(settings.shortlist_size, device=device)
     return AutoScorer.from_arrays(with_mix(index, learned), rows)
+
+
+def updated_index(old: Arrays, rows: Interactions, earlier: Interactions) -> dict[str, Tensor]:
+    """Return an index of `rows`, with the spectra, mix and ranker of one of the `earlier` rows."""
+    device, added = old["items"].device, rows.shape[1] - earlier.shape[1]
+    old = {**old, "item_codes": pad(old["item_codes"], (0, added))}
+    shared, learned = _carried_over(old)
+    if "content.vectors" in shared and (added or rows.catalogue != earlier.catalogue):
+        shared |= content_arrays(revised_vectors(shared["content.vectors"], rows, earlier), seed=0)
+    task: Task = "random" if "now" not in old else "future" if old["now"] else "next-item"
+    if task != "random" and "clock" not in old and varies(rows.times):
+        raise ValueError("the rows of the fit all had one time: fit again on all rows")
+    index = build_index(rows, task, len(old["fine.values"]), 0, device, shared, old)
+    return with_mix(index, learned | _named(old, "shortlist_size"))
+
+
+def _carried_over(index: Arrays) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Return the arrays that an index shares with the others of its fit, and the learned ones."""
+    content = renumbered(index, index["item_codes"], index["items"])
+    return _named(index, "signals.", "repeats") | content, _named(index, "mix.", "ranker.")
 
 
 def _has_future(rows: Interactions, repeats: bool, seed: int) -> bool:

@@ -211,4 +211,32 @@ def _parser() -> _Parser:
     sub = command("similar", "recommend.similar", "List the items most like each item.", False)
     sub.add_argument("--queries", **ids, help="the items to start from (default: all)")
     list_flags(sub, "query")
+
+    flag = command(
+        "update", "service.update", "Add later rows to a saved model.", False
+    ).add_argument
+    flag("model_file", help="a file that fit wrote")
+    flag("table", nargs="*", help="the new rows. They are read as the fit's were, unless flags say")
+    flag("--items", help="a table of new or changed items")
+    flag("--items_options", type=_literal, help="how to read it, such as '{item_column: code}'")
+    flag("--output", required=True, help="the model file to write, which may be the same one")
+    flag("--use_gpu", type=_literal, default=True, help="False stays on the CPU")
+    reading_flags(flag)
+
+    flag = command(
+        "serve", "service.serve", "Answer web requests from a saved model.", False
+    ).add_argument
+    flag("model_file", help="a file that fit wrote. When it is replaced, the new one is served")
+    flag("--host", default="127.0.0.1", help="any but a loopback address needs a token")
+    flag("--port", type=int, default=8000, help="default: 8000")
+    flag("--token", help="for requests to send. RECBOLE_SGDE_TOKEN keeps it out of process lists")
+    flag("--use_gpu", type=_literal, default=True, help="False stays on the CPU")
+
+    flag = command(
+        "vectors", "service.vectors", "Write a saved model's vectors.", False
+    ).add_argument
+    flag("model_file", help="a file that fit wrote, of any model but AutoSGDE")
+    flag("--of", choices=("items", "users"), default="items", help="default: items")
+    flag("--changed_since", help="an earlier file of the same fit: write only what differs")
+    flag("--output", required=True, help="a .csv, .tsv, .parquet or .jsonl file")
     return parser

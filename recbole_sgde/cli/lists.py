@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from ..data.writing import check_format, write_frames
+from ..serving.conditions import written_caps, written_where
 from ..serving.recommender import Recommender
 from .arguments import read_options, split_ids
 from .guards import protect
@@ -40,7 +41,7 @@ def rules_of(options: Namespace, rec: Recommender) -> dict[str, Any]:
     if attributes is None and not options.items:
         by_lower = {name.lower(): name for name in rec.attributes}
         attributes = [by_lower[name] for name in _TITLES if name in by_lower][:1]
-    where, caps = _where(options.where), dict(map(_cap, options.max_per))
+    where, caps = written_where(options.where), written_caps(options.max_per)
     return rules | {"where": where, "max_per": caps, "attributes": attributes}
 
 
@@ -83,30 +84,6 @@ def _by_owner(path: str, options: Namespace) -> dict[str, list[str]]:
     for owner, item in pairs:
         lists.setdefault(owner, []).append(item)
     return lists
-
-
-def _where(texts: list[str]) -> dict[str, Any]:
-    """Return conditions such as `genres=Comedy|Drama` and `price<=10`."""
-    where: dict[str, Any] = {}
-    for text in texts:
-        if not (found := re.fullmatch(r"\s*([^=]*?[^=!<>\s])\s*(<=|>=|=)(.+)", text)):
-            raise ValueError(f"--where reads like genres=Comedy or 'price<=10', not {text!r}")
-        name, sign, value = found.groups()
-        if sign == "=" and name not in where:
-            where[name] = value.split("|")
-            continue
-        bound = {"<=": "max", ">=": "min"}.get(sign)
-        if not (bound and isinstance(where.setdefault(name, {}), dict)) or bound in where[name]:
-            raise ValueError(f"--where has {name} twice: for any of some values, write {name}=a|b")
-        where[name][bound] = value
-    return where
-
-
-def _cap(text: str) -> tuple[str, int]:
-    name, _, most = text.rpartition("=")
-    if not (name and most.isdecimal()):
-        raise ValueError(f"--max_per reads like brand=2, not {text!r}")
-    return name, int(most)
 
 
 def _print(frame: pd.DataFrame) -> None:

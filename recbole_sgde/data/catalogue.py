@@ -1,5 +1,6 @@
 """What is known about items: categories, tags, text, numbers and vectors."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -52,6 +53,18 @@ class Catalogue:
     vectors: Mapping[str, np.ndarray]
     _tags: dict[str, Tags] = field(default_factory=dict, init=False, repr=False)
     _numbers: dict[str, np.ndarray | None] = field(default_factory=dict, init=False, repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Catalogue) and self.digest() == other.digest())
+
+    def digest(self) -> bytes:
+        """Return a SHA-256 of all that it holds."""
+        digest = hashlib.sha256()
+        for name, cells in {"": self.ids, **self.cells}.items():
+            digest.update("\0".join([name, *cells.tolist()]).encode())
+        for name, vectors in self.vectors.items():
+            digest.update(name.encode() + vectors.tobytes())
+        return digest.digest()
 
     def rows_of(self, ids: np.ndarray) -> np.ndarray:
         """Return the row of each id, or 0 for one that is not listed."""

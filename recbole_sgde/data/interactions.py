@@ -88,23 +88,21 @@ class Interactions:
         for name, column in self.columns.items():
             digest.update(name.encode())
             digest.update(column.contiguous().numpy().data)
-        texts = [self.user_ids, self.item_ids]
-        if self.catalogue:
-            texts += [self.catalogue.ids, *self.catalogue.cells.values()]
-            for vectors in self.catalogue.vectors.values():
-                digest.update(vectors.tobytes())
-        for cells in texts:
-            digest.update("\0".join(cells.tolist()).encode())
+        for ids in (self.user_ids, self.item_ids):
+            digest.update("\0".join(ids.tolist()).encode())
+        digest.update(self.catalogue.digest() if self.catalogue else b"")
         return digest.hexdigest()
 
     def take(self, rows: Tensor | slice) -> Self:
         """Return the rows that a mask, row numbers or a slice picks, with the same codes."""
-        return self._with({name: column[rows] for name, column in self.columns.items()})
+        return self.with_columns({name: column[rows] for name, column in self.columns.items()})
 
     def append(self, other: Self) -> Self:
         """Return these rows and then those of `other`, which has the same codes and columns."""
         theirs = other.columns
-        return self._with({name: torch.cat([c, theirs[name]]) for name, c in self.columns.items()})
+        return self.with_columns(
+            {name: torch.cat([c, theirs[name]]) for name, c in self.columns.items()}
+        )
 
     def shard(self, index: int, count: int) -> Self:
         """Return the rows of every `count`-th user from `index`; user u becomes u // count."""
@@ -130,7 +128,7 @@ class Interactions:
         users, user_ids = _codes_among(self.user_ids, user_ids)
         items, item_ids = _codes_among(self.item_ids, item_ids)
         columns = {"users": users[self.users], "items": items[self.items]}
-        return replace(self._with(columns), user_ids=user_ids, item_ids=item_ids)
+        return replace(self.with_columns(columns), user_ids=user_ids, item_ids=item_ids)
 
     def with_items(self, ids: np.ndarray) -> Self:
         """Return the same rows, with codes too for any of these items that have none."""
@@ -183,7 +181,8 @@ class Interactions:
         weights = None if weights is None else weights.to(device)
         return Csr.from_pairs(self.users.to(device), self.items.to(device), self.shape, weights)
 
-    def _with(self, columns: dict[str, Tensor]) -> Self:
+    def with_columns(self, columns: dict[str, Tensor]) -> Self:
+        """Return these rows with some columns replaced."""
         return replace(self, **columns)  # type: ignore[arg-type]
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 _MANY_REPEATS = 0.1  # of the rows
+_REFIT_DUE = 0.2  # of the rows that were fitted on
 
 
 @dataclass(frozen=True)
@@ -68,3 +69,30 @@ class Summary:
                 f"{self.uncovered_users:,} users get trending items: the model cannot place them."
             )
         return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Growth:
+    """What updates have added since the last fit.
+
+    Attributes:
+        fitted_rows: How many rows that fit had.
+        rows, users, items: How many are new.
+    """
+
+    fitted_rows: int
+    rows: int = 0
+    users: int = 0
+    items: int = 0
+
+    @property
+    def refit_is_due(self) -> bool:
+        """Whether the rows have grown by a fifth."""
+        return self.rows >= _REFIT_DUE * self.fitted_rows
+
+    def __str__(self) -> str:
+        when = "now" if self.refit_is_due else f"at {_REFIT_DUE:.0%}"
+        return (
+            f"Added since the last fit: {self.rows:,} rows ({self.rows / self.fitted_rows:.1%}), "
+            f"{self.users:,} users and {self.items:,} items. A refit is due {when}."
+        )

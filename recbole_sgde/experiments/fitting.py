@@ -11,7 +11,7 @@ from ..data import splitting
 from ..data.feedback import counted_rows, likes, merge_pairs, successes
 from ..data.files import FilePath
 from ..data.interactions import Interactions
-from ..data.log import LOG_OPTIONS, read_log
+from ..data.log import LOG_OPTIONS, READ_OPTIONS, read_log
 from ..data.reader import ReadOptions, Source, read_interactions
 from ..data.summary import Summary
 from ..distributed.group import SINGLE_PROCESS, current_group, using_group
@@ -85,7 +85,12 @@ def fit_table(data: Source, model: str | type, options: dict[str, Any], progress
         with using_group(SINGLE_PROCESS):
             fitted = fitted.build(config, whole, fitted.state_dict()).eval()
     summary = replace(summary, uncovered_users=int((~fitted.scorer.coverage()[0][1:]).sum()))
-    return _fitted(config, fitted, log, quality, summary)
+    reading = {
+        key: options[key]
+        for key in (*READ_OPTIONS, "items_options")
+        if options.get(key) is not None
+    }
+    return replace(_fitted(config, fitted, log, quality, summary), reading=reading)
 
 
 def from_checkpoint(

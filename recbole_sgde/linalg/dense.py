@@ -27,6 +27,13 @@ def dot_columns(left: Tensor, right: Tensor) -> Tensor:
     return conv2d_weight(_as_pixels(right), shape, _as_pixels(left)).reshape(n_left, n_right)
 
 
+def least_squares(inputs: Tensor, outputs: Tensor) -> Tensor:
+    """The matrix that takes (n, d) inputs closest to (n, any) outputs, with a slight ridge."""
+    gram = dot_columns(inputs, inputs).double()
+    gram.diagonal().add_(1e-5 * gram.diagonal().mean() + 1e-30)
+    return torch.linalg.solve(gram, dot_columns(inputs, outputs).double()).float()
+
+
 def _suits_convolution(operand: Tensor, n_left: int, n_right: int, depth: int) -> bool:
     """Return whether a product is quicker as a 1x1 convolution."""
     # That goes to oneDNN, which on AMD is twice as fast as MKL.

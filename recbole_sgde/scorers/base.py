@@ -26,6 +26,9 @@ class Scorer(ABC):
     graph: Csr
     """The users x items matrix of the likes that it was fitted on."""
 
+    reads_events: ClassVar[bool] = False
+    """Whether its rows are a whole log, or one for each pair that was liked."""
+
     def __init_subclass__(cls) -> None:
         Scorer.subclasses[cls.__name__] = cls
 
@@ -59,6 +62,15 @@ class Scorer(ABC):
     @abstractmethod
     def similarity_vectors(self) -> Tensor:
         """Return (items, d) vectors whose cosines say which items are alike."""
+
+    @property
+    def reads_attributes(self) -> bool:
+        """Whether it can rank an item from the catalogue alone."""
+        return False
+
+    def updated(self, rows: Interactions, earlier: Interactions) -> Self:
+        """Return a scorer of `rows`, which keep the codes of the `earlier` ones and add others."""
+        raise ValueError("this model cannot take in new rows: fit it again on all of them")
 
     def coverage(self) -> tuple[Tensor, Tensor]:
         """Return (users,) and (items,) masks of those that the model knows anything about."""

@@ -1,6 +1,7 @@
 """`where`: the items whose attributes meet some conditions."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -71,3 +72,31 @@ def _condition(name: str, wanted: Any) -> Condition:
         return Condition(name, None, low, high)
     values = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
     return Condition(name, tuple(id_text(value).strip() for value in values))
+
+
+def written_where(texts: list[str]) -> dict[str, Any]:
+    """Return conditions such as `genres=Comedy|Drama` and `price<=10`."""
+    where: dict[str, Any] = {}
+    for text in texts:
+        if not (found := re.fullmatch(r"([^=!<>]+)(<=|>=|=)(.+)", text)):
+            raise ValueError(f"where reads like genres=Comedy or 'price<=10', not {text!r}")
+        name, sign, value = map(str.strip, found.groups())
+        if sign == "=" and name not in where:
+            where[name] = value.split("|")
+            continue
+        bound = {"<=": "max", ">=": "min"}.get(sign)
+        if not (bound and isinstance(where.setdefault(name, {}), dict)) or bound in where[name]:
+            raise ValueError(f"where has {name} twice: for any of some values, write {name}=a|b")
+        where[name][bound] = value
+    return where
+
+
+def written_caps(texts: list[str]) -> dict[str, int]:
+    """Return caps such as `brand=2`."""
+    caps = {}
+    for text in texts:
+        name, _, most = text.rpartition("=")
+        if not (name and most.isdecimal()):
+            raise ValueError(f"max_per reads like brand=2, not {text!r}")
+        caps[name] = int(most)
+    return caps

@@ -68,6 +68,6 @@ def listed(ids: Any, kind: str) -> list[Any]:
     return list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
 
 
-def sample(texts: np.ndarray) -> str:
+def sample(texts: np.ndarray | list[str]) -> str:
     """Return a few ids, for a message."""
     return ", ".join(repr(text[:80]) for text in texts[:5])

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from ..data.feedback import hidden_rows, likes
 from ..data.files import FilePath
-from ..data.interactions import FINER_UNITS_FROM
 from ..linalg.devices import chosen_device
 from ..linalg.limits import Allowed, Limits
 from ..linalg.sparse import Csr
@@ -43,6 +42,8 @@ class Recommender:
         protocol: Which rows were held out: "future", "next-item", or "none" for random ones.
         summary: How many rows were read, merged, left out and disliked.
         repeats: Whether a list may hold items that its user has, unless the call says.
+        growth: What `update` has added since the fit, and whether a refit is due; or None.
+        checksum: That of the file that it was loaded from, or None.
 
     >>> import pandas as pd
     >>> table = pd.DataFrame({"user": list("aabbbc"), "item": list("xyxyzx")})
@@ -54,7 +55,7 @@ class Recommender:
         self.quality, self.protocol, self.summary = fitted.quality, fitted.protocol, fitted.summary
         self._fitted, self._scorer = fitted, fitted.scorer
         self._device = fitted.scorer.graph.device
-        self.repeats = fitted.repeats
+        self.repeats, self.growth, self.checksum = fitted.repeats, fitted.growth, fitted.checksum
         self._users = IdIndex("user", fitted.rows.user_ids)
         self._items = IdIndex("item", fitted.rows.item_ids)
         self._rules = RuleReader(self._items, fitted.rows.catalogue, self._device)
@@ -117,6 +118,21 @@ class Recommender:
     def save(self, path: FilePath) -> None:
         """Write the model, with its ids and rows, as one file at `path`."""
         saved.save(self._fitted, path)
+
+    def update(self, data: Source | None = None, **options: Any) -> Self:
+        """Return a model that also knows later rows and items, with no new SVD or learning.
+
+        Args:
+            data: A table, as for `fit`. A row that the model has, cell for cell, is skipped.
+            **options: `items`, a table of new or changed items; and how to read either table,
+                where that differs from the fit.
+
+        Raises:
+            ValueError: For a model that must be fitted again, such as GDE or GCNE.
+        """
+        from .updating import updated
+
+        return type(self)(updated(self._fitted, data, options))
 
     def evaluate(self, data: Source, **options: Any) -> saved.Quality:
         """Return metrics in the form of `quality`, on rows that came after the fit.
@@ -209,7 +225,7 @@ class Recommender:
         rules: Any = {key: options.pop(key) for key in ListOptions.__annotations__ & options.keys()}
         fitted, k = self._fitted, self._capped(k)
         histories, names = read_histories(
-            history, fitted.rows, self._items, self._time_unit, options
+            history, fitted.rows, self._items, fitted.time_unit, options
         )
         read = self._rules.read(rules, histories.user_ids)
         hidden = hidden_rows(histories, self._repeats(rules)).to_csr(self._device)
@@ -325,12 +341,6 @@ class Recommender:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
-
-    @cached_property
-    def _time_unit(self) -> float:
-        """A checkpoint has its file's times, which may be in milliseconds or finer."""
-        latest = float(self._fitted.rows.known_times().max())
-        return 1000.0 ** sum(latest >= start for start in FINER_UNITS_FROM)
 
     @cached_property
     def _seen(self) -> Csr:

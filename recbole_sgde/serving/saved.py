@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +15,8 @@ from torch import Tensor
 from ..autosgde.scorer import AutoScorer  # noqa: F401  (a file may name it)
 from ..data.catalogue import Catalogue
 from ..data.files import FilePath, replacing, resolved
-from ..data.interactions import COLUMNS, Feedback, Interactions, padded_ids
-from ..data.summary import Summary
+from ..data.interactions import COLUMNS, FINER_UNITS_FROM, Feedback, Interactions, padded_ids
+from ..data.summary import Growth, Summary
 from ..errors import UnknownName
 from ..scorers.base import Scorer
 from ..scorers.factors import FactorScorer  # noqa: F401
@@ -35,6 +36,9 @@ class Fitted:
         rows: What it was fitted on.
         seen: Every row, in the same codes. Most models are fitted on fewer: each like, once.
         repeats: Whether lists may hold items that the user has.
+        reading: The options with which its table was read, which later ones are read with too.
+        growth: What updates have added, if any.
+        checksum: That of the file that it came from, if it did.
         trending: (items,) scores for people about whom the model knows nothing.
     """
 
@@ -48,6 +52,15 @@ class Fitted:
     quality: Quality
     summary: Summary | None
     repeats: bool = False
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    growth: Growth | None = None
+    checksum: str | None = None
+
+    @cached_property
+    def time_unit(self) -> float:
+        """How many of its units make a second. A checkpoint's times may be finer than seconds."""
+        latest = float(self.rows.known_times().max())
+        return 1000.0 ** sum(latest >= start for start in FINER_UNITS_FROM)
 
     @classmethod
     def described(cls, description: Mapping[str, Any], **parts: Any) -> Self:
@@ -63,8 +76,9 @@ def save(fitted: Fitted, path: FilePath) -> None:
 
     rows, seen = fitted.rows, fitted.seen
     description = {
-        **{key: getattr(fitted, key) for key in (*_PLAIN, "repeats")},
+        **{key: getattr(fitted, key) for key in (*_PLAIN, "repeats", "reading")},
         "summary": fitted.summary and asdict(fitted.summary),
+        "growth": fitted.growth and asdict(fitted.growth),
         "scorer": type(fitted.scorer).__name__,
         "user_ids": rows.user_ids[1:].tolist(),
         "item_ids": rows.item_ids[1:].tolist(),
@@ -104,14 +118,18 @@ def load(path: FilePath, device: torch.device) -> Fitted:
     if int(header["version"]) < VERSION:
         from ..plugin.migrations import upgrade_file
 
-        return upgrade_file(description, arrays, rows, seen, device)
+        return replace(
+            upgrade_file(description, arrays, rows, seen, device), checksum=header["sha256"]
+        )
     if description["scorer"] not in Scorer.subclasses:
         raise UnknownName("imported Scorer", description["scorer"], Scorer.subclasses)
     own = {name[7:]: a.to(device) for name, a in arrays.items() if name.startswith("scorer.")}
     scorer = Scorer.subclasses[description["scorer"]].from_arrays(own, rows)
     trending = arrays["trending"].to(device)
     parts = {"scorer": scorer, "rows": rows, "seen": seen, "trending": trending}
-    return Fitted.described(description, repeats=description["repeats"], **parts)
+    growth = description["growth"] and Growth(**description["growth"])
+    plain = {key: description[key] for key in ("repeats", "reading")}
+    return Fitted.described(description, growth=growth, checksum=header["sha256"], **plain, **parts)
 
 
 def _columns(rows: Interactions, prefix: str) -> dict[str, Tensor]:

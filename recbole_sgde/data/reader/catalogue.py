@@ -41,8 +41,7 @@ def read_catalogue(
             catalogue's, and say how to spell them where leading zeros differ.
 
     Raises:
-        ValueError: If the table is broken, has only ids, has none of the log's, or has two
-            different rows for an item.
+        ValueError: If the table is broken, has only ids, or has two different rows for an item.
     """
     options = options or ReadOptions()
     table = load(source, {"item": options.item_column, ATTRIBUTES: log_column}, options)
@@ -56,11 +55,6 @@ def read_catalogue(
         columns = {table.names[r]: c.iloc[listed] for r, c in table.cells.items() if r != best}
         if not (len(listed) and columns):
             raise ValueError("it has no row with an item and an attribute")
-        if known and known.isdisjoint(ids):
-            raise ValueError(
-                f"its ids, such as {ids[listed[0]][:60]!r}, are none of the log's, such as "
-                f"{min(known)[:60]!r}: name their column as item_column"
-            )
         return catalogue_of(ids[listed], columns)
 
 

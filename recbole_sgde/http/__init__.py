@@ -1,0 +1,1 @@
+"""A saved model as a web service: a thin layer over `Recommender`. See docs/serving.md."""
