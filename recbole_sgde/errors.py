@@ -19,6 +19,10 @@ class UnknownName(ValueError):
         return f"there is no {self.kind} named {self.name}{hint}"
 
 
+class EmptyTable(ValueError):
+    """A table has its columns, but no rows."""
+
+
 def ran_out_of_memory(error: BaseException) -> bool:
     """Return whether an error says so. torch's is a RuntimeError, on either device."""
     in_words = "out of memory" in str(error) or "can't allocate memory" in str(error)

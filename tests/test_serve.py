@@ -62,6 +62,12 @@ def test_the_servers_lists_are_the_librarys(file):
         ("/recommend", {"history": ["x/y", "gone", "i5"]}, rec.recommend_for(["x/y", "i5"])),
         ("/recommend", {"history": ["i4", "i8"]}, rec.recommend_for(["i4", "i8"])),
         ("/recommend", {"history": ["i7"], **rules}, rec.recommend_for(["i7"], **rules)),
+        (
+            "/recommend",
+            {"history": [" i4", {"item": "i8", "event": 10**400}]},
+            rec.recommend_for(["i4", "i8"]),
+        ),
+        ("/recommend", {"history": ["gone"], "unknown": "popular"}, rec.recommend_for([])),
         ("/recommend", {"history": []}, rec.recommend_for([])),
         ("/recommend", {"history": events}, rec.recommend_for(pd.DataFrame(events))),
         ("/recommend", {"user": "u9", "allow": []}, rec.recommend("u9", allow=[])),
@@ -106,6 +112,7 @@ def test_bad_requests_name_their_cause(file):
         ("/recommend", {"history": ["i5"] * 1001}, 422, "at most 1000"),
         ("/recommend", {"history": ["gone"]}, 422, "no item of the history is known"),
         ("/recommend", {"history": [{"item": "i5", "time": "soon"}]}, 422, "soon"),
+        ("/recommend", {"history": [{"item": "i5", "time": 9}, "i6"]}, 422, "every entry"),
         ("/recommend", {"user": "u5", "history": []}, 422, "either a user or a history"),
         ("/recommend", {"user": "u5", "deny": ["i5"] * 300_000}, 413, "over 1,048,576 bytes"),
     ]

@@ -55,7 +55,9 @@ def test_an_update_knows_new_users_and_items_without_an_svd(fits, name, monkeypa
 def test_the_same_rows_twice_change_nothing(fits, rows, name):
     once = fits[name].update(later_rows())
     once.save("once.sgde")
-    once.update(pd.concat([later_rows(), rows[:50]])).update(rows[:0]).save("twice.sgde")
+    once.update(pd.concat([later_rows(), rows[:50]]).assign(quantity=1)).update(rows[:0]).save(
+        "twice.sgde"
+    )
     assert Recommender.load("once.sgde").checksum == Recommender.load("twice.sgde").checksum
     in_two = fits[name].update(later_rows()[:20]).update(later_rows())
     assert in_two.growth == once.growth
@@ -88,6 +90,14 @@ def test_a_later_dislike_takes_a_like_back(fits, rows, name):
     }
 
 
+def test_a_new_item_follows_its_users_from_night_to_night(fits):
+    first = pd.DataFrame({"user": ["stranger", "u0"], "item": "i121", "timestamp": 1.65e9})
+    fits["SGDE"].update(first).save("m.sgde")
+    nightly = Recommender.load("m.sgde").update(later_rows())
+    at_once = fits["SGDE"].update(pd.concat([first, later_rows()]))
+    pd.testing.assert_frame_equal(nightly.item_vectors(), at_once.item_vectors(), atol=1e-5)
+
+
 def test_trends_are_fresh(rows):
     old = Recommender.fit(rows, "SGDE")
     rush = pd.DataFrame(
@@ -118,8 +128,10 @@ def test_new_and_changed_items_are_placed_by_their_attributes(rows, monkeypatch)
 
 @pytest.mark.parametrize("name", ["GDE", "GCNE"])
 def test_models_whose_users_have_parameters_say_to_refit(rows, name):
+    rec = Recommender.fit(rows, name, **QUICK[name] | {"epochs": 2})
     with pytest.raises(ValueError, match="fit it again"):
-        Recommender.fit(rows, name, **QUICK[name] | {"epochs": 2}).update(later_rows())
+        rec.update(later_rows())
+    assert rec.update(items=pd.DataFrame({"item": ["i1"], "price": 3})).attributes == ["price"]
 
 
 def test_a_file_of_an_earlier_release_can_be_updated():
@@ -142,6 +154,9 @@ def test_the_command_reads_as_the_fit_did_and_keeps_the_file_on_failure(rows, ca
     for said in ("24 rows", "knew all of that"):
         assert main(["update", "m.sgde", "today.csv", "--output=m.sgde"]) == 0
         assert said in capsys.readouterr().out
+
+    Path("none.csv").write_text("who,item,timestamp\n")
+    assert main(["update", "m.sgde", "none.csv", "--items=none.csv", "--output=m.sgde"]) == 0
 
     assert main(["vectors", "m.sgde", "--output=items.parquet"]) == 0
     written = pd.read_parquet("items.parquet").set_index("item")

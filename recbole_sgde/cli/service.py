@@ -23,7 +23,7 @@ def update(options: Namespace, settings: Settings) -> None:
     }
     new = old.update(options.table or None, **read_options(options) | catalogue)
     new.save(options.output)
-    print("The model knew all of that already." if new.checksum else new.growth)
+    print("The model knew all of that already." if new.checksum else new.growth or "No new rows.")
     print(f"Saved the model as {options.output}")
 
 

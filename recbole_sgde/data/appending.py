@@ -22,13 +22,14 @@ def appended(log: Interactions, later: Interactions) -> Interactions:
     log = replace(
         log, user_ids=later.user_ids, item_ids=later.item_ids, event_names=later.event_names
     )
-    log, later = _with_columns_of(log, later), _with_columns_of(later, log)
+    shared = sorted(log.columns.keys() & later.columns.keys())
     old, new = (
-        pd.DataFrame({name: column.numpy() for name, column in rows.columns.items()})
+        pd.DataFrame({name: rows.columns[name].numpy() for name in shared})
         for rows in (log.take(log.has_pair_in(later)), later)
     )
     origins = new.merge(old.drop_duplicates(), how="left", indicator=True)["_merge"]
-    return log.append(later.take(torch.tensor((origins == "left_only").to_numpy())))
+    later = later.take(torch.tensor((origins == "left_only").to_numpy()))
+    return _with_columns_of(log, later).append(_with_columns_of(later, log))
 
 
 def _with_columns_of(rows: Interactions, other: Interactions) -> Interactions:

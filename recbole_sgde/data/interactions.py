@@ -164,6 +164,11 @@ class Interactions:
         own = self.pair_keys().numpy()
         return torch.from_numpy(keys[keys[:-1].searchsorted(own)] == own)
 
+    def without(self, other: Self) -> Self:
+        """Return the users and items of the rows whose pair has no row in `other`."""
+        kept = ~self.has_pair_in(other)
+        return type(self)(self.users[kept], self.items[kept], self.user_ids, self.item_ids)
+
     def described_items(self) -> Tensor:
         """Return an (items,) mask of those that the catalogue lists."""
         if self.catalogue is None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from ..errors import UnknownName
+from ..errors import EmptyTable, UnknownName
 from .catalogue import Catalogue
 from .feedback import feedback_for, likes, merge_pairs, negative_rows
 from .interactions import Interactions
@@ -68,5 +68,7 @@ def read_items(
     reading = ReadOptions(**{"encoding": options.get("encoding"), **own})
     try:
         return read_catalogue(options["items"], reading, log_column, log_ids)
+    except EmptyTable as error:
+        raise EmptyTable(f"the catalogue: {error}") from None
     except ValueError as error:
         raise ValueError(f"the catalogue, whose options go in items_options: {error}") from None

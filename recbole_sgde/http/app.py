@@ -69,10 +69,7 @@ def create_app(path: str, token: str | None = None, use_gpu: bool = True) -> Fas
             raise ValueError("give either a user or a history")
         if body.history is None:
             return await answer(Call("recommend", body), str(body.user))
-        history: Any = tuple(row if isinstance(row, Event) else str(row) for row in body.history)
-        return await answer(
-            Call("recommend_for", body.model_copy(update={"unknown": "error"})), history
-        )
+        return await answer(Call("recommend_for", body), _history(body.history))
 
     @app.get(
         "/similar/{item:path}", responses=_ANSWERS, openapi_extra=_described("item", SimilarRequest)
@@ -93,6 +90,16 @@ def create_app(path: str, token: str | None = None, use_gpu: bool = True) -> Fas
         return Health(status="ok", checksum=str(file.model.rec.checksum), rejected=file.rejected)
 
     return app
+
+
+def _history(entries: list[Any]) -> Subject:
+    """Return all ids, or else all events."""
+    if Event not in map(type, entries):
+        return tuple(entries)
+    events = tuple(entry if isinstance(entry, Event) else Event(item=entry) for entry in entries)
+    if len({type(event.time) for event in events}) > 1:
+        raise ValueError("give a time to every entry of a history or to none, all in one form")
+    return events
 
 
 @lru_cache(256)

@@ -35,7 +35,8 @@ class Call:
 
     @cached_property
     def options(self) -> dict[str, Any]:
-        return self.rules.model_dump(exclude={"user", "history", "item"}, exclude_defaults=True)
+        others = {"user", "history", "item", *["unknown"] * (self.method == "recommend_for")}
+        return self.rules.model_dump(exclude=others, exclude_defaults=True)
 
     @cached_property
     def key(self) -> str:
@@ -71,68 +72,71 @@ class Batcher:
     def _answer_all(self) -> None:
         queue, self._queue, model = self._queue, [], self._file.model
         batches: dict[Hashable, list[Waiting]] = defaultdict(list)
-        for waiting in queue:
-            is_table = isinstance(waiting.subject, tuple) and Event in map(type, waiting.subject)
-            batches[id(waiting) if is_table or not waiting.subject else waiting.call.key].append(
-                waiting
-            )
-        for batch in batches.values():
-            self._answer(model, batch)
-
-    def _answer(self, model: Model, batch: list[Waiting]) -> None:
-        usable = []
-        for waiting in (waiting for waiting in batch if not waiting.answer.cancelled()):
+        for call, subject, answer in (waiting for waiting in queue if not waiting.answer.done()):
             try:
-                usable.append(
-                    waiting._replace(subject=_known(model, waiting.call, waiting.subject))
-                )
+                subject = _known(model, call, subject)
             except Refusal as refusal:
-                waiting.answer.set_exception(refusal)
-        if not usable:
-            return
-        try:
-            lists = _lists(model, usable[0].call, [waiting.subject for waiting in usable])
-        except Exception as error:  # the rules are at fault, and all of the batch share them
-            for waiting in usable:
-                waiting.answer.set_exception(error)
-        else:
-            for waiting, entries in zip(usable, lists, strict=True):
-                waiting.answer.set_result((entries, str(model.rec.checksum)))
+                answer.set_exception(refusal)
+            else:
+                key = answer if _is_alone(subject) else call.key
+                batches[key].append(Waiting(call, subject, answer))
+        for batch in batches.values():
+            try:
+                lists = _lists(model, batch[0].call, [waiting.subject for waiting in batch])
+            except Exception as error:  # the rules are at fault, and all of the batch share them
+                for waiting in batch:
+                    waiting.answer.set_exception(error)
+            else:
+                for waiting, entries in zip(batch, lists, strict=True):
+                    waiting.answer.set_result((entries, str(model.rec.checksum)))
 
 
 def _known(model: Model, call: Call, subject: Any) -> Any:
-    """Return a subject without the items that the model lacks, or refuse one that it lacks."""
-    if isinstance(subject, str):
-        kind, ids = ("user", model.users) if call.method == "recommend" else ("item", model.items)
-        if subject not in ids and subject.strip() not in ids and "unknown" not in call.options:
-            raise Refusal(404, f"unknown {kind}: {sample([subject])}")
-        return subject
-    texts = [str(row.item) if isinstance(row, Event) else row for row in subject]
-    kept = [row for row, text in zip(subject, texts, strict=True) if text in model.items]
-    if subject and not kept:
+    """Return a subject without the items that the model lacks, or refuse one that it lacks.
+
+    The library would refuse a whole batch for one such subject.
+    """
+    ids = model.users if call.method == "recommend" else model.items
+    entries = [subject] if isinstance(subject, str) else subject
+    texts = [str(row.item) if isinstance(row, Event) else row for row in entries]
+    kept = [row for row, t in zip(entries, texts, strict=True) if t in ids or t.strip() in ids]
+    if entries and not kept and getattr(call.rules, "unknown", "error") == "error":
+        if isinstance(subject, str):
+            kind = "user" if call.method == "recommend" else "item"
+            raise Refusal(404, f"unknown {kind}: {sample(texts)}")
         raise Refusal(422, f"no item of the history is known: {sample(texts)}")
-    return kept
+    return subject if isinstance(subject, str) else tuple(kept)
+
+
+def _is_alone(subject: Subject) -> bool:
+    """Return whether a history is empty, or has columns that others may lack."""
+    return isinstance(subject, tuple) and (not subject or isinstance(subject[0], Event))
+
+
+def _table(histories: Sequence[Any]) -> pd.DataFrame:
+    """Return histories as sessions that are numbered from 0."""
+    return pd.DataFrame(
+        {
+            "user": number,
+            **(row.model_dump(exclude_none=True) if isinstance(row, Event) else {"item": row}),
+        }
+        for number, history in enumerate(histories)
+        for row in history
+    )
 
 
 def _lists(model: Model, call: Call, subjects: Sequence[Any]) -> list[Entries]:
-    asked: Any = list(dict.fromkeys(subjects)) if call.method != "recommend_for" else []
-    owners = subjects
-    if call.method == "recommend_for":
-        owners = [str(number) for number in range(len(subjects))]
-        rows = [
-            {"user": owner}
-            | (row.model_dump(exclude_none=True) if isinstance(row, Event) else {"item": row})
-            for owner, history in zip(owners, subjects, strict=True)
-            for row in history
-        ]
-        asked = (
-            pd.DataFrame(rows)
-            if len(subjects) > 1 or Event in map(type, subjects[0])
-            else subjects[0]
+    method, owners = getattr(model.rec, call.method), subjects
+    if call.method != "recommend_for":
+        frame = method(list(dict.fromkeys(subjects)), **call.options)
+    elif len(subjects) > 1 or Event in map(type, subjects[0]):
+        frame, owners = (
+            method(_table(subjects), **call.options),
+            list(map(str, range(len(subjects)))),
         )
-    frame = getattr(model.rec, call.method)(asked, **call.options)
-    columns = {name: values.tolist() for name, values in frame.items()}
-    del columns["rank"]
+    else:
+        frame = method(subjects[0], **call.options)
+    columns = {name: values.tolist() for name, values in frame.items() if name != "rank"}
     has_owners = frame.columns[0] != "item"
     whose = columns.pop(frame.columns[0]) if has_owners else [owners[0]] * len(frame)
     lists: dict[str, Entries] = defaultdict(list)

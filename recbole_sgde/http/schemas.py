@@ -3,13 +3,21 @@
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qs
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StrictBool, StrictInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    StrictBool,
+    StrictInt,
+)
 
 from ..serving.conditions import written_caps, written_where
 
 MOST_K, MOST_HISTORY, MOST_BODY_BYTES, MOST_WAITING = 1000, 1000, 1 << 20, 1024
 
-Id = str | StrictInt
+Id = Annotated[str | StrictInt, AfterValidator(str)]
 Value = str | StrictBool | StrictInt | float
 K = Annotated[int, Field(ge=1, le=MOST_K, description="The length of the list")]
 
@@ -45,7 +53,7 @@ class ListRequest(Rules):
     """A known `user`, or the `history` of someone new, oldest first."""
 
     user: Id | None = None
-    history: Annotated[list[Id] | list[Event], Field(max_length=MOST_HISTORY)] | None = None
+    history: Annotated[list[Id | Event], Field(max_length=MOST_HISTORY)] | None = None
     repeats: bool | None = None
     unknown: Literal["error", "popular"] = "error"
 

@@ -7,7 +7,6 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ..data.feedback import likes
 from ..data.interactions import Interactions
@@ -32,6 +31,7 @@ class FactorScorer(Scorer):
         item_vectors: (items, d).
         messages: (items, d). A history's vector is the sum of its items' messages, over the
             square root of its length plus `alpha`.
+        fitted_degrees: After an update, (items, 1) how many users each had in the fit.
     """
 
     graph: Csr
@@ -39,6 +39,7 @@ class FactorScorer(Scorer):
     item_vectors: Tensor
     messages: Tensor
     alpha: float
+    fitted_degrees: Tensor | None = None
 
     def rank(
         self, users: Tensor, k: int, exclude: Csr | None = None, allowed: Allowed = None
@@ -70,39 +71,31 @@ class FactorScorer(Scorer):
         return users & _above_noise(self.user_vectors), items & _above_noise(self.item_vectors)
 
     def updated(self, rows: Interactions, earlier: Interactions) -> Self:
-        """Place the new items by their users, and then the users whose items have changed."""
-        old, some = self.graph, slice(_CHECKED_USERS)
+        """Place the items that the fit lacked by their users, then the users who have changed."""
+        old, device = self.graph, self.graph.device
         folded = fold_in(old.row_range(0, _CHECKED_USERS), self.messages, self.alpha)
-        if (folded - self.user_vectors[some]).norm() > 1e-3 * folded.norm():
+        if (folded - self.user_vectors[:_CHECKED_USERS]).norm() > 1e-3 * folded.norm():
             return super().updated(rows, earlier)  # its users have parameters of their own
-        graph = rows.to_csr(old.device)
-        users, items, messages, degrees = (
-            pad(array, (0, 0, 0, size - len(array)))
-            for array, size in (
-                (self.user_vectors, graph.shape[0]),
-                (self.item_vectors, graph.shape[1]),
-                (self.messages, graph.shape[1]),
-                (old.column_sums()[:, None], graph.shape[1]),
-            )
+        graph, changes = rows.to_csr(device), rows.without(earlier).append(earlier.without(rows))
+        degrees = old.column_sums()[:, None] if self.fitted_degrees is None else self.fitted_degrees
+        users = _extended(self.user_vectors, graph.shape[0])
+        items, messages, degrees = (
+            _extended(array, graph.shape[1])
+            for array in (self.item_vectors, self.messages, degrees)
         )
-        is_new = (degrees[:, 0] == 0) & (graph.column_sums() > 0)
-        if is_new.any():
+        is_old = degrees[:, 0] > 0
+        moves = torch.zeros_like(is_old).index_fill_(0, changes.items.to(device), True) & ~is_old
+        if moves.any():
             # An item's vector and message are linear in its users' vectors. Old items show how.
-            scales = degree_scale(graph.column_sums(), self.alpha)[:, None]
-            sums = normalised(graph, self.alpha).T @ fold_in(graph, messages, self.alpha)
             unscaled = messages * (degrees + self.alpha).sqrt()
-            is_old = degrees[:, 0] > 0
-            placed = sums[is_new] @ least_squares(
-                sums[is_old], torch.cat([items, unscaled], 1)[is_old]
-            )
-            items[is_new], messages[is_new] = placed.chunk(2, dim=1)
-            messages[is_new] *= scales[is_new]
-        changed = torch.cat(
-            [a.users[~a.has_pair_in(b)] for a, b in ((rows, earlier), (earlier, rows))]
-        )
-        changed = torch.cat([changed.to(old.device), graph.rows[is_new[graph.indices]]]).unique()
+            known = fold_in(graph, messages * is_old[:, None], self.alpha)
+            sums = normalised(graph, self.alpha).T @ known
+            mapping = least_squares(sums[is_old], torch.cat([items, unscaled], dim=1)[is_old])
+            items[moves], messages[moves] = (sums[moves] @ mapping).chunk(2, dim=1)
+            messages[moves] *= degree_scale(graph.column_sums(), self.alpha)[moves, None]
+        changed = torch.cat([changes.users.to(device), graph.rows[moves[graph.indices]]]).unique()
         users[changed] = fold_in(graph[changed], messages, self.alpha)
-        return type(self)(graph, users, items, messages, self.alpha)
+        return type(self)(graph, users, items, messages, self.alpha, degrees)
 
     def arrays(self) -> dict[str, Tensor]:
         return {
@@ -111,19 +104,24 @@ class FactorScorer(Scorer):
             "messages": self.messages,
             "alpha": torch.tensor(self.alpha, dtype=torch.float64),
             "edge_weights": self.graph.values,
-        }
+        } | ({} if self.fitted_degrees is None else {"fitted_degrees": self.fitted_degrees})
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Tensor], rows: Interactions) -> Self:
         weights = arrays["edge_weights"]
         vectors = (arrays["user_vectors"], arrays["item_vectors"], arrays["messages"])
         graph = rows.to_csr(weights.device).with_values(weights)
-        return cls(graph, *vectors, float(arrays["alpha"]))
+        return cls(graph, *vectors, float(arrays["alpha"]), arrays.get("fitted_degrees"))
 
     @cached_property
     def _index(self) -> ItemIndex:
         codes = torch.arange(FIRST_ITEM, len(self.item_vectors), device=self.item_vectors.device)
         return ItemIndex(self.item_vectors, codes)
+
+
+def _extended(array: Tensor, n_rows: int) -> Tensor:
+    """Return a copy with rows of zeros at its end."""
+    return torch.cat([array, array.new_zeros(n_rows - len(array), array.shape[1])])
 
 
 def _above_noise(vectors: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A fit that knows later rows and items, with no new SVD or learning."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..data.interactions import Feedback, Interactions
 from ..data.log import READ_OPTIONS, read_items
 from ..data.reader import ReadOptions, Source, read_interactions
 from ..data.summary import Growth
-from ..errors import UnknownName
+from ..errors import EmptyTable, UnknownName
 from ..scorers.popularity import recent_popularity
 from .saved import Fitted
 
@@ -23,19 +24,24 @@ def updated(fitted: Fitted, data: Source | None, options: Mapping[str, Any]) -> 
         raise UnknownName("option of update", min(unknown), [*READ_OPTIONS, "items_options"])
     options, scorer = {**fitted.reading, **options}, fitted.scorer
     log = old = replace(fitted.seen, feedback=fitted.seen.feedback or Feedback())
-    if data is not None and not getattr(data, "empty", False):
-        reading = ReadOptions(**{key: options[key] for key in options.keys() & READ_OPTIONS})
-        later = read_interactions(data, reading, keep="all")[0]
-        times = None if later.times is None else later.times * fitted.time_unit
-        log = appended(log, replace(later, times=times))
-    if options.get("items") is not None:
-        column = fitted.summary.columns["item"] if fitted.summary else None
-        given = read_items(options, column, log.item_ids[1:])
-        log = replace(log, catalogue=revised(log.catalogue, given))
-        if scorer.reads_attributes:
-            log = log.with_items(given.ids)
+    reading = ReadOptions(**{key: options[key] for key in options.keys() & READ_OPTIONS})
+    with suppress(EmptyTable):  # a quiet day
+        if data is not None:
+            later = read_interactions(data, reading, keep="all")[0]
+            times = None if later.times is None else later.times * fitted.time_unit
+            log = appended(log, replace(later, times=times))
+    with suppress(EmptyTable):
+        if options.get("items") is not None:
+            column = fitted.summary.columns["item"] if fitted.summary else None
+            given = read_items(options, column, log.item_ids[1:])
+            log = replace(log, catalogue=revised(log.catalogue, given))
+            log = log.with_items(given.ids) if scorer.reads_attributes else log
     if len(log) == len(old) and log.catalogue == old.catalogue:
         return fitted
+
+    if len(log) == len(old) and not scorer.reads_attributes:  # only rules and titles change
+        rows, seen = (replace(part, catalogue=log.catalogue) for part in (fitted.rows, fitted.seen))
+        return replace(fitted, rows=rows, seen=seen, checksum=None)
 
     rows = log if scorer.reads_events else counted_rows(log, repeats=False)
     return replace(

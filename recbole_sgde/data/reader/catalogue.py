@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...errors import EmptyTable
 from ..catalogue import TAG_SEPARATOR, TRUTHS, Catalogue, as_number
 from ..ids import id_text
 from ..interactions import padded_ids
@@ -46,6 +47,8 @@ def read_catalogue(
     options = options or ReadOptions()
     table = load(source, {"item": options.item_column, ATTRIBUTES: log_column}, options)
     with naming(source) if isinstance(source, str | os.PathLike) else nullcontext():
+        if table.cells["item"].empty:
+            raise EmptyTable("it has no rows")
         known, roles = set(log_ids), ["item"]
         if options.item_column is None:
             roles += [role for role, name in table.names.items() if could_be_ids(name)]

@@ -17,6 +17,7 @@ from typing import IO, Any
 
 import torch
 
+from ...errors import EmptyTable
 from ...linalg.memory import require_memory
 
 _MEMORY_PER_FILE_BYTE = 2  # a floor: no table loads in less, and files of bare ids take ten
@@ -50,7 +51,8 @@ def naming(path: object) -> Iterator[None]:
         cause = " ".join(str(error).split())[:600]
         if isinstance(error, UnicodeError):
             cause = "its encoding is another: name it, as in --encoding=cp1252 or --encoding=utf-16"
-        raise ValueError(f"{path}: {cause}") from None
+        kind = EmptyTable if isinstance(error, EmptyTable) else ValueError
+        raise kind(f"{path}: {cause}") from None
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ...errors import EmptyTable
 from ..files import FilePath
 from ..interactions import Interactions, padded_ids
 from ..summary import Summary
@@ -125,10 +126,10 @@ def number_rows(table: Table) -> tuple[Interactions, np.ndarray | slice, dict[st
         "repeating the header": np.count_nonzero(is_header),
     }
     dropped = no_user | no_item | is_header
+    if not len(dropped):
+        raise EmptyTable("it has no rows")
     if dropped.all():
-        raise ValueError(
-            "it has no row with both a user and an item" if len(dropped) else "it has no rows"
-        )
+        raise ValueError("it has no row with both a user and an item")
     usable = np.flatnonzero(~dropped) if dropped.any() else slice(None)
     (users, user_ids), (items, item_ids) = (_number(codes[r][usable], texts[r]) for r in codes)
     left_out = {reason: int(count) for reason, count in counts.items() if count}
