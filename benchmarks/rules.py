@@ -49,10 +49,8 @@ def costs(runs: Runs) -> str:
 def bestsellers(runs: Runs) -> str:
     file, lines = Path(runs.data_path, "raw", "BX-Book-Ratings.csv"), []
     for model in ("AutoSGDE", "SGDE"):
-        rec = Recommender.fit(file, model, eval_step=0)
-        readers = pd.read_csv(file, sep=";", dtype=str, encoding_errors="replace")[
-            "ISBN"
-        ].value_counts()
+        rec = Recommender.fit(file, model, encoding="latin-1", eval_step=0)
+        readers = pd.read_csv(file, sep=";", dtype=str, encoding="latin-1")["ISBN"].value_counts()
         similar = rec.similar_items(readers.index[:100])
         lines.append([model, f"{(similar['item'].map(readers) == 1).mean():.1%}"])
     return table(["Model", "Have a single reader"], lines)
