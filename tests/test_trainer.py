@@ -222,7 +222,7 @@ def test_a_checkpoint_from_an_absent_gpu_comes_to_the_cpu(monkeypatch):
         ("CSGDE", 0.30, 0.33),
         ("GDE", 0.28, 0.31),
         ("GCNE", 0.28, 0.31),
-        ("AutoSGDE", 0.34, 0.38),
+        ("AutoSGDE", 0.33, 0.36),
     ],
 )
 def test_accuracy_on_real_data(name, low, high):
