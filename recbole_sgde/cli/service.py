@@ -1,5 +1,6 @@
 """The commands for a model in use: update, serve and vectors. They load no RecBole."""
 
+import gc
 import os
 from argparse import Namespace
 
@@ -47,6 +48,7 @@ def serve(options: Namespace, settings: Settings) -> None:
     if not 0 <= options.port < 1 << 16:
         raise ValueError(f"there is no port {options.port}")
     torch.set_num_threads(1)  # small batches gain nothing, and a waiting thread takes a core
+    gc.freeze()  # or each full collection walks all of torch's objects, for a tenth of a second
     app = create_app(options.model_file, token or None, options.use_gpu)
     uvicorn.run(app, host=options.host, port=options.port, access_log=False, proxy_headers=False)
 
