@@ -130,10 +130,8 @@ def _lists(model: Model, call: Call, subjects: Sequence[Any]) -> list[Entries]:
     if call.method != "recommend_for":
         frame = method(list(dict.fromkeys(subjects)), **call.options)
     elif len(subjects) > 1 or Event in map(type, subjects[0]):
-        frame, owners = (
-            method(_table(subjects), **call.options),
-            list(map(str, range(len(subjects)))),
-        )
+        frame = method(_table(subjects), **call.options)
+        owners = list(map(str, range(len(subjects))))
     else:
         frame = method(subjects[0], **call.options)
     columns = {name: values.tolist() for name, values in frame.items() if name != "rank"}
