@@ -124,7 +124,12 @@ def catalogue_size(_: Runs) -> str:
 
 def ten_million(_: Runs) -> str:
     rows = []
-    for size, side in ((10**6, "ours"), (3 * 10**6, "ours"), (3 * 10**6, "release"), (10**7, "ours")):
+    for size, side in (
+        (10**6, "ours"),
+        (3 * 10**6, "ours"),
+        (3 * 10**6, "release"),
+        (10**7, "ours"),
+    ):
         found = timed(
             pd.DataFrame(dict(zip(("user", "item"), synthetic_pairs(size), strict=True))), side
         )
