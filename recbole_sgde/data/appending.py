@@ -45,11 +45,11 @@ def revised(catalogue: Catalogue | None, later: Catalogue) -> Catalogue:
         return later
     ids = padded_ids(pd.unique(np.append(catalogue.ids[1:], later.ids[1:])))
     old, new, is_listed = catalogue.aligned(ids), later.aligned(ids), later.rows_of(ids) > 0
-    cells, vectors = {**new.cells, **old.cells}, {**new.vectors, **old.vectors}
+    cells, vectors = dict(old.cells), dict(old.vectors)
     for name, column in new.cells.items():
-        cells[name] = np.where(is_listed, column, cells[name])
+        cells[name] = np.where(is_listed, column, cells.get(name, column))
     for name, column in new.vectors.items():
-        if column.shape != vectors[name].shape:
+        if column.shape != vectors.setdefault(name, column).shape:
             raise ValueError(f"the vectors in the column {name!r} have another length than before")
         vectors[name] = np.where(is_listed[:, None], column, vectors[name])
-    return Catalogue(ids, {**old.cells, **cells}, {**old.vectors, **vectors})
+    return Catalogue(ids, cells, vectors)
